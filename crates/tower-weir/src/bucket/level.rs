@@ -1,0 +1,126 @@
+//! How full a bucket is, and how that changes with time.
+
+use super::Quota;
+
+/// A bucket at one instant. It only has meaning under a quota.
+///
+/// All of it is integers, so no fraction of a token is ever lost or gained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Level {
+    /// Tokens missing, rounded up. Above the burst for debt and reservations.
+    pub(crate) used: u64,
+    /// How much of the next token is back, in units of `1 / period` token.
+    /// Zero when the bucket is full or windowed.
+    pub(crate) credit: u64,
+    pub(crate) at: u64,
+}
+
+impl Level {
+    pub(crate) fn full(at: u64) -> Self {
+        Self { used: 0, credit: 0, at }
+    }
+
+    /// The level at `now`, or unchanged if `now` is not later.
+    pub(crate) fn refilled(self, quota: &Quota, now: u64) -> Self {
+        if now <= self.at {
+            return self;
+        }
+        let (gained, credit) = if quota.windowed {
+            let windows = now / quota.period - self.at / quota.period;
+            (windows.saturating_mul(quota.tokens), 0)
+        } else {
+            mul_add_div(now - self.at, quota.tokens, self.credit, quota.period)
+        };
+        if gained >= self.used {
+            return Self::full(now);
+        }
+        Self { used: self.used - gained, credit, at: now }
+    }
+
+    /// The time until no more than `used` tokens are missing.
+    pub(crate) fn time_until(&self, quota: &Quota, used: u64) -> u64 {
+        if self.used <= used {
+            return 0;
+        }
+        if quota.tokens == 0 {
+            return u64::MAX;
+        }
+        let missing = self.used - used;
+        if quota.windowed {
+            let windows = missing.div_ceil(quota.tokens);
+            return windows.saturating_mul(quota.period) - self.at % quota.period;
+        }
+        let first_rounded_up = quota.period - self.credit + quota.tokens - 1;
+        mul_add_div(missing - 1, quota.period, first_rounded_up, quota.tokens).0
+    }
+
+    /// The time until `cost` fits, or `None` if it never will.
+    pub(crate) fn wait_for(&self, quota: &Quota, cost: u64) -> Option<u64> {
+        (!quota.never_fits(cost)).then(|| self.time_until(quota, quota.burst - cost))
+    }
+
+    pub(crate) fn is_emptier_than(&self, other: &Self) -> bool {
+        self.used > other.used || (self.used == other.used && self.credit < other.credit)
+    }
+
+    /// The same level with any debt forgiven.
+    pub(crate) fn without_debt(self, quota: &Quota) -> Self {
+        if self.used > quota.burst {
+            return Self { used: quota.burst, credit: 0, ..self };
+        }
+        self
+    }
+}
+
+/// Quotient (saturating) and remainder of `(a × b + c) / d`.
+fn mul_add_div(a: u64, b: u64, c: u64, d: u64) -> (u64, u64) {
+    if let Some(sum) = a.checked_mul(b).and_then(|product| product.checked_add(c)) {
+        return (sum / d, sum % d);
+    }
+    let (sum, d) = (u128::from(a) * u128::from(b) + u128::from(c), u128::from(d));
+    (u64::try_from(sum / d).unwrap_or(u64::MAX), (sum % d) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bucket::SECOND;
+
+    #[test]
+    fn one_period_in_any_steps_brings_back_exactly_the_quota() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for tokens in 1..1_000 {
+            let quota = Quota::every(tokens, rng.u64(1..100_000) * SECOND);
+            let mut level = Level { used: 2 * tokens, credit: 0, at: 0 };
+            while level.at < quota.period {
+                let next = level.at + rng.u64(1..quota.period / 7);
+                level = level.refilled(&quota, next.min(quota.period));
+            }
+            assert_eq!((level.used, level.credit), (tokens, 0), "{quota}");
+        }
+    }
+
+    #[test]
+    fn the_wait_is_neither_early_nor_late() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let mut quota = Quota::every(rng.u64(1..5_000), rng.u64(1_000..100 * SECOND));
+            quota.windowed = rng.bool();
+            let credit = if quota.windowed { 0 } else { rng.u64(..quota.period) };
+            let level = Level { used: rng.u64(1..20_000), credit, at: rng.u64(..1 << 50) };
+            let goal = rng.u64(..level.used);
+            let due = level.at + level.time_until(&quota, goal);
+            assert!(level.refilled(&quota, due).used <= goal);
+            assert!(level.refilled(&quota, due - 1).used > goal);
+        }
+    }
+
+    #[test]
+    fn a_window_refills_on_the_utc_boundary() {
+        let (quota, midnight) = (Quota::per_day(100).windowed(), 20_000 * 86_400 * SECOND);
+        let level = Level { used: 100, credit: 0, at: midnight - 5 * SECOND };
+        assert_eq!(level.wait_for(&quota, 1), Some(5 * SECOND));
+        assert_eq!(level.refilled(&quota, midnight - 1).used, 100);
+        assert_eq!(level.refilled(&quota, midnight).used, 0);
+    }
+}

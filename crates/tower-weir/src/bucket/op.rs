@@ -1,0 +1,262 @@
+//! One operation on one bucket: load, judge, apply, store.
+
+use super::{Level, Quota};
+
+/// A clock this little behind the bucket is standing still, not set back:
+/// instances that cannot call `TIME` read it only to the millisecond.
+const CLOCK_JITTER: u64 = 1_000;
+
+/// The stored form of `Level::credit` is a 48-bit fraction of a token.
+const FRACTION_ONE: f64 = (1_u64 << 48) as f64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Takes the cost if it fits within `max_wait`.
+    Take { max_wait: u64 },
+    /// Takes the cost whatever the level.
+    Charge,
+    /// Gives the cost back, unless it is past `until`, or a reservation later
+    /// than `due` was timed on it.
+    Refund { until: u64, due: Option<u64> },
+    /// Fills the bucket.
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Op {
+    pub(crate) quota: Quota,
+    pub(crate) action: Action,
+    pub(crate) cost: u64,
+    /// The used count and credit that the bucket is first drained to, if it is fuller.
+    pub(crate) floor: (u64, u64),
+}
+
+/// What a store keeps of a bucket that is not full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stored {
+    pub(crate) level: Level,
+    pub(crate) quota: Quota,
+    /// In milliseconds. After it, the store has forgotten the bucket.
+    pub(crate) expires: u64,
+}
+
+impl Stored {
+    pub(crate) fn new(level: Level, quota: Quota) -> Self {
+        let full_at = level.at.saturating_add(level.time_until(&quota, 0));
+        Self { level, quota, expires: full_at.div_ceil(1_000) }
+    }
+
+    pub(crate) fn is_expired(&self, now: u64) -> bool {
+        now / 1_000 > self.expires
+    }
+
+    /// The level at `now` under `quota`, which need not be the one it was stored under.
+    pub(crate) fn level_at(&self, quota: &Quota, now: u64) -> Level {
+        if self.is_expired(now) {
+            return Level::full(now);
+        }
+        let mut level = self.level;
+        if self.is_ahead_of(now) {
+            level.at = now;
+        }
+        if quota.windowed {
+            level.credit = 0;
+        } else if quota.period != self.quota.period {
+            // The script's own steps, so that the two round alike.
+            let fraction = (level.credit as f64 / self.quota.period as f64 * FRACTION_ONE).floor();
+            let credit = (fraction / FRACTION_ONE * quota.period as f64 + 0.25).floor();
+            level.credit = (credit as u64).min(quota.period - 1);
+        }
+        if level.used > quota.burst {
+            level.used = level.used.min(quota.ceiling());
+        }
+        level.refilled(quota, now)
+    }
+
+    fn is_ahead_of(&self, now: u64) -> bool {
+        self.level.at > now + CLOCK_JITTER
+    }
+}
+
+impl Op {
+    pub(crate) fn new(quota: Quota, action: Action, cost: u64) -> Self {
+        Self { quota, action, cost, floor: (0, 0) }
+    }
+
+    /// The level that this operation finds.
+    pub(crate) fn load(&self, stored: Option<&Stored>, now: u64) -> Level {
+        let level = stored.map_or(Level::full(now), |stored| stored.level_at(&self.quota, now));
+        let floor = Level { used: self.floor.0, credit: self.floor.1, at: level.at };
+        if floor.is_emptier_than(&level) { floor } else { level }
+    }
+
+    pub(crate) fn fits(&self, level: &Level) -> bool {
+        match self.action {
+            Action::Take { max_wait } => {
+                level.wait_for(&self.quota, self.cost).is_some_and(|wait| wait <= max_wait)
+            }
+            _ => true,
+        }
+    }
+
+    /// The level after the operation is admitted `times` over.
+    pub(crate) fn applied(&self, level: Level, times: u64) -> Level {
+        let used = match self.action {
+            _ if times == 0 => level.used,
+            Action::Take { .. } => level.used + self.cost * times,
+            Action::Charge => level.used.saturating_add(self.cost).min(self.quota.ceiling()),
+            Action::Refund { until, due } => {
+                let last_due =
+                    level.at.saturating_add(level.time_until(&self.quota, self.quota.burst));
+                let overtaken = due.is_some_and(|due| last_due > due.max(level.at));
+                if level.at > until || overtaken {
+                    level.used
+                } else {
+                    level.used.saturating_sub(self.cost)
+                }
+            }
+            Action::Reset => 0,
+        };
+        if used == 0 { Level::full(level.at) } else { Level { used, ..level } }
+    }
+
+    /// What the store holds once `found`, loaded at `now`, has become `left`.
+    ///
+    /// An operation that changed nothing writes only to repair: a floor, a
+    /// clock that went back, or an expiry too short for a tightened quota.
+    pub(crate) fn store(
+        &self,
+        stored: Option<&Stored>,
+        found: &Level,
+        left: Level,
+        now: u64,
+    ) -> Option<Stored> {
+        let stored = stored.filter(|stored| !stored.is_expired(now));
+        let unchanged = left.used == found.used;
+        if left.used == 0 {
+            return stored.copied().filter(|_| unchanged);
+        }
+        let fresh = Stored::new(left, self.quota);
+        let sound = |stored: &&Stored| {
+            unchanged
+                && !stored.is_ahead_of(now)
+                && stored.expires.saturating_add(1) >= fresh.expires
+                && stored.level_at(&self.quota, now) == *found
+        };
+        Some(stored.filter(sound).copied().unwrap_or(fresh))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bucket::SECOND;
+
+    const START: u64 = 1_800_000_000 * SECOND;
+
+    struct Bucket(Option<Stored>);
+
+    impl Bucket {
+        fn run(&mut self, op: Op, now: u64) -> bool {
+            let found = op.load(self.0.as_ref(), now);
+            let fits = op.fits(&found);
+            self.0 = op.store(self.0.as_ref(), &found, op.applied(found, fits.into()), now);
+            fits
+        }
+
+        fn take(&mut self, quota: Quota, cost: u64, now: u64) -> bool {
+            self.run(Op::new(quota, Action::Take { max_wait: 0 }, cost), now)
+        }
+
+        fn drained(quota: Quota) -> Self {
+            let mut bucket = Self(None);
+            assert!(bucket.take(quota, quota.burst, START));
+            bucket
+        }
+    }
+
+    #[test]
+    fn polling_loses_no_fraction() {
+        let quota = Quota::per_second(3);
+        let mut bucket = Bucket::drained(quota);
+        let admitted = (1..=1_000).filter(|tick| bucket.take(quota, 1, START + tick * 10_000));
+        assert_eq!(admitted.count(), 30);
+    }
+
+    #[test]
+    fn a_lowered_burst_applies_at_once() {
+        let (mut bucket, quota) = (Bucket(None), Quota::per_day(100));
+        assert!(bucket.take(quota, 5, START));
+        assert!(!bucket.take(quota.burst(10), 6, START));
+        assert!(bucket.take(quota.burst(10), 5, START));
+    }
+
+    #[test]
+    fn a_denial_lengthens_the_expiry_for_a_tightened_quota() {
+        let mut bucket = Bucket::drained(Quota::per_second(100));
+        assert!(!bucket.take(Quota::per_day(100), 1, START));
+        assert!(!bucket.take(Quota::per_day(100), 1, START + 2 * SECOND));
+    }
+
+    #[test]
+    fn an_ordinary_denial_writes_nothing() {
+        let quota = Quota::per_minute(7);
+        let mut bucket = Bucket::drained(quota);
+        let before = bucket.0;
+        assert!(!bucket.take(quota, 1, START + SECOND));
+        assert!(!bucket.take(quota, 8, START + 30 * SECOND));
+        assert_eq!(bucket.0, before);
+    }
+
+    #[test]
+    fn after_the_clock_goes_back_the_bucket_refills_at_its_rate() {
+        let (quota, earlier) = (Quota::per_second(1), START - 3_600 * SECOND);
+        let mut bucket = Bucket::drained(quota);
+        assert!(!bucket.take(quota, 1, earlier));
+        assert!(!bucket.take(quota, 1, earlier + SECOND - 1));
+        assert!(bucket.take(quota, 1, earlier + SECOND));
+    }
+
+    #[test]
+    fn clocks_of_different_precision_mint_nothing() {
+        let quota = Quota::per_second(10_000).burst(1);
+        let mut bucket = Bucket::drained(quota);
+        let reads = [START + 900, START].into_iter().cycle().take(100);
+        assert_eq!(reads.filter(|now| bucket.take(quota, 1, *now)).count(), 1);
+    }
+
+    #[test]
+    fn a_refund_stops_at_full_and_lapses() {
+        let quota = Quota::per_day(5);
+        let refund = |cost, until| Op::new(quota, Action::Refund { until, due: None }, cost);
+        let mut bucket = Bucket::drained(quota);
+        bucket.run(refund(5, START), START + 1);
+        assert!(!bucket.take(quota, 1, START + 1));
+        bucket.run(refund(50, START + 1), START + 1);
+        assert!(bucket.take(quota, 5, START + 1));
+        assert!(!bucket.take(quota, 1, START + 1));
+    }
+
+    #[test]
+    fn no_window_admits_more_than_burst_plus_refill() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..100 {
+            let quota = Quota::per_second(rng.u64(1..50)).burst(rng.u64(1..20));
+            let (mut bucket, mut now, mut admitted) = (Bucket(None), START, Vec::new());
+            for _ in 0..200 {
+                now += rng.u64(..100_000);
+                let cost = rng.u64(1..4);
+                if bucket.take(quota, cost, now) {
+                    admitted.push((now, cost));
+                }
+            }
+            for (first, (from, _)) in admitted.iter().enumerate() {
+                let mut total = 0;
+                for (to, cost) in &admitted[first..] {
+                    total += cost;
+                    assert!(total <= quota.burst + quota.tokens * (to - from) / SECOND);
+                }
+            }
+        }
+    }
+}

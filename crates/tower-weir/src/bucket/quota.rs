@@ -1,0 +1,269 @@
+//! How many tokens a bucket holds and how fast they come back.
+
+use std::time::Duration;
+
+use super::Level;
+use crate::ConfigError;
+
+pub(crate) const SECOND: u64 = 1_000_000;
+pub(super) const MINUTE: u64 = 60 * SECOND;
+pub(super) const HOUR: u64 = 60 * MINUTE;
+pub(super) const DAY: u64 = 24 * HOUR;
+
+// These bounds keep every number in the Lua script an integer that a double
+// holds exactly, and a used count within the six bytes that store it.
+const MIN_PERIOD: u64 = 1_000;
+const MAX_PERIOD: u64 = 366 * DAY;
+const MAX_TOKENS: u64 = 1_000_000_000_000;
+const MAX_PER_MICROSECOND: u64 = 1_000;
+const MAX_REFILL: u64 = 3_660 * DAY;
+pub(crate) const MAX_DEBT: u64 = 1 << 47;
+pub(crate) const MAX_WAIT: u64 = DAY;
+
+/// Whole microseconds, rounded up and saturating.
+pub(crate) const fn micros(duration: Duration) -> u64 {
+    let fraction = duration.subsec_nanos().div_ceil(1_000) as u64;
+    duration.as_secs().saturating_mul(SECOND).saturating_add(fraction)
+}
+
+/// A rate and a burst: a bucket of `burst` tokens that refills at the rate.
+///
+/// ```
+/// use tower_weir::Quota;
+///
+/// let quota = Quota::per_second(10).burst(20); // ten a second, twenty at once
+/// assert_eq!("10/s".parse::<Quota>()?.burst(20), quota);
+/// # Ok::<(), tower_weir::ConfigError>(())
+/// ```
+///
+/// A bucket starts full, so `100/min` lets 199 requests through in the first
+/// minute: the burst and a minute's refill. See [`windowed`](Self::windowed)
+/// and [`at_most`](Self::at_most) if that is not what you want.
+///
+/// # Range
+///
+/// The period is from 1 ms to 366 days, the rate at most 10⁹ a second, tokens
+/// a period and burst at most 10¹², and an empty bucket refills within ten
+/// years. A rate of 0 blocks everything. Parsing, [`Bucket::new`] and
+/// [`PolicyBuilder::build`] refuse any other quota. Where no error can be
+/// returned ([`RateLimitLayer::new`], [`Limit::quota_from`]) it is lowered into
+/// the range.
+///
+/// [`Bucket::new`]: crate::Bucket::new
+/// [`PolicyBuilder::build`]: crate::PolicyBuilder::build
+/// [`RateLimitLayer::new`]: crate::RateLimitLayer::new
+/// [`Limit::quota_from`]: crate::Limit::quota_from
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Quota {
+    pub(crate) tokens: u64,
+    pub(crate) period: u64,
+    pub(crate) burst: u64,
+    pub(crate) windowed: bool,
+}
+
+impl Quota {
+    /// `tokens` every `period`, with a burst of `tokens`.
+    pub const fn new(tokens: u64, period: Duration) -> Self {
+        Self::every(tokens, micros(period))
+    }
+
+    /// `tokens` a second, with a burst of `tokens`.
+    pub const fn per_second(tokens: u64) -> Self {
+        Self::every(tokens, SECOND)
+    }
+
+    /// `tokens` a minute, with a burst of `tokens`.
+    pub const fn per_minute(tokens: u64) -> Self {
+        Self::every(tokens, MINUTE)
+    }
+
+    /// `tokens` an hour, with a burst of `tokens`.
+    pub const fn per_hour(tokens: u64) -> Self {
+        Self::every(tokens, HOUR)
+    }
+
+    /// `tokens` a day, with a burst of `tokens`.
+    pub const fn per_day(tokens: u64) -> Self {
+        Self::every(tokens, DAY)
+    }
+
+    /// Never more than `tokens` in any `window`, wherever it starts: for
+    /// someone else's hard cap.
+    ///
+    /// A tenth of `tokens` is the burst. The rest is spread over the window
+    /// plus 5%, since the other side counts on arrival and delays vary.
+    /// Calling [`burst`](Self::burst) or [`windowed`](Self::windowed) on the
+    /// result gives up the promise.
+    pub const fn at_most(tokens: u64, window: Duration) -> Self {
+        let window = micros(window);
+        let period = window.saturating_add(window / 20);
+        if tokens < 2 {
+            return Self::every(tokens, period);
+        }
+        let burst = tokens.div_ceil(10);
+        Self::every(tokens - burst, period).burst(burst)
+    }
+
+    pub(crate) const fn every(tokens: u64, period: u64) -> Self {
+        Self { tokens, period, burst: tokens, windowed: false }
+    }
+
+    /// Sets how many tokens the bucket holds. With a rate of 0 it holds none.
+    pub const fn burst(mut self, burst: u64) -> Self {
+        if self.tokens > 0 {
+            self.burst = burst;
+        }
+        self
+    }
+
+    /// Refills a period's tokens all at once, when the period ends. Periods
+    /// count from the Unix epoch, so a day ends at midnight UTC.
+    pub const fn windowed(mut self) -> Self {
+        self.windowed = true;
+        self
+    }
+
+    /// The tokens that come back every [`period`](Self::period).
+    pub const fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// The time in which [`tokens`](Self::tokens) come back.
+    pub const fn period(&self) -> Duration {
+        Duration::from_micros(self.period)
+    }
+
+    /// The burst: the tokens in a full bucket.
+    pub const fn capacity(&self) -> u64 {
+        self.burst
+    }
+
+    /// Whether tokens come back all at once.
+    pub const fn is_windowed(&self) -> bool {
+        self.windowed
+    }
+
+    /// The tokens that come back within ten years.
+    fn refillable(&self) -> u64 {
+        (MAX_REFILL / self.period).saturating_mul(self.tokens)
+    }
+
+    /// The highest used count: the burst plus the deepest debt.
+    pub(crate) fn ceiling(&self) -> u64 {
+        self.burst + self.refillable().min(MAX_DEBT)
+    }
+
+    /// The longest that an empty bucket takes to fill.
+    pub(crate) fn refill_time(&self) -> u64 {
+        Level { used: self.burst, credit: 0, at: 0 }.time_until(self, 0)
+    }
+
+    /// Whether no wait would let `cost` in.
+    pub(crate) fn never_fits(&self, cost: u64) -> bool {
+        self.tokens == 0 || cost > self.burst
+    }
+
+    pub(super) fn validate_rate(&self) -> Result<(), ConfigError> {
+        let cause = if self.period < MIN_PERIOD {
+            "the period is shorter than 1 ms"
+        } else if self.period > MAX_PERIOD {
+            "the period is longer than 366 days"
+        } else if self.tokens > self.period * MAX_PER_MICROSECOND {
+            "the rate is above 10^9 a second"
+        } else if self.tokens > MAX_TOKENS {
+            "the rate is above 10^12 a period"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(cause))
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        self.validate_rate()?;
+        let cause = if self.burst > MAX_TOKENS {
+            "the burst is above 10^12"
+        } else if self.burst > self.refillable() {
+            "the burst would take more than ten years to refill"
+        } else if self.burst == 0 && self.tokens > 0 {
+            "the burst is 0; to block everything, use a rate of 0"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(cause))
+    }
+
+    /// The nearest valid quota that admits no more than this one.
+    pub(crate) fn lowered_into_range(mut self) -> Self {
+        if self.period > MAX_PERIOD {
+            let scaled = u128::from(self.tokens) * u128::from(MAX_PERIOD) / u128::from(self.period);
+            self.tokens = scaled as u64;
+        }
+        self.period = self.period.clamp(MIN_PERIOD, MAX_PERIOD);
+        self.tokens = self.tokens.min(self.period * MAX_PER_MICROSECOND).min(MAX_TOKENS);
+        self.burst = self.burst.min(MAX_TOKENS).min(self.refillable());
+        if self.burst == 0 {
+            self.tokens = 0;
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_corners_of_the_range_are_valid() {
+        for quota in [
+            Quota::every(1, 365 * DAY).burst(10),
+            Quota::per_second(1_000_000_000).burst(MAX_TOKENS),
+            Quota::per_second(0).burst(5),
+        ] {
+            assert_eq!(quota.validate(), Ok(()), "{quota}");
+            assert_eq!(quota.lowered_into_range(), quota);
+        }
+    }
+
+    #[test]
+    fn a_quota_outside_the_range_is_refused_with_the_cause() {
+        for (quota, cause) in [
+            (Quota::new(1, Duration::ZERO), "shorter than 1 ms"),
+            (Quota::new(1, Duration::MAX), "longer than 366 days"),
+            (Quota::per_second(1_000_000_001), "10^9 a second"),
+            (Quota::per_day(MAX_TOKENS + 1), "10^12 a period"),
+            (Quota::per_second(1_000_000).burst(u64::MAX), "burst is above"),
+            (Quota::per_day(1).burst(4_000), "ten years"),
+            (Quota::per_day(1).burst(0), "burst is 0"),
+        ] {
+            let error = quota.validate().unwrap_err().to_string();
+            assert!(error.contains(cause), "{quota}: {error}");
+        }
+    }
+
+    #[test]
+    fn lowering_gives_a_valid_quota_that_is_never_more_generous() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut any = || rng.u64(..) >> rng.u32(0..64);
+            let wild = Quota::every(any(), any()).burst(any());
+            let tame = wild.lowered_into_range();
+            assert_eq!(tame.validate(), Ok(()), "{wild}");
+            assert!(tame.burst <= wild.burst);
+            assert!(
+                u128::from(tame.tokens) * u128::from(wild.period)
+                    <= u128::from(wild.tokens) * u128::from(tame.period)
+            );
+        }
+    }
+
+    #[test]
+    fn at_most_fits_burst_and_refill_into_the_cap() {
+        for cap in 0..500 {
+            let quota = Quota::at_most(cap, Duration::from_secs(60));
+            assert_eq!(quota.validate(), Ok(()));
+            let admitted = quota.burst + quota.tokens * MINUTE / quota.period;
+            assert!(admitted <= cap && admitted >= cap * 9 / 10, "{cap}: {admitted}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The two errors: one for building, one for talking to Redis.
+
+use std::{fmt, sync::Arc};
+
+/// A quota, name, URL or policy that cannot be used. The message names the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// Why Redis did not decide. It never holds a password or an identity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreError {
+    pub(crate) fault: Fault,
+    detail: Arc<str>,
+}
+
+impl StoreError {
+    pub(crate) fn new(fault: Fault, detail: impl Into<Arc<str>>) -> Self {
+        Self { fault, detail: detail.into() }
+    }
+
+    /// A stable word for the cause, such as `timeout`, `connection` or `auth`.
+    /// It is the `kind` label of `weir_redis_errors_total`.
+    pub fn kind(&self) -> &'static str {
+        self.fault.label()
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Timeout,
+    Connection,
+    Auth,
+    NoPerm,
+    ReadOnly,
+    Oom,
+    Loading,
+    ClusterDown,
+    Busy,
+    TryAgain,
+    Overloaded,
+    ForeignValue,
+    Other,
+}
+
+impl Fault {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Connection => "connection",
+            Self::Auth => "auth",
+            Self::NoPerm => "noperm",
+            Self::ReadOnly => "readonly",
+            Self::Oom => "oom",
+            Self::Loading => "loading",
+            Self::ClusterDown => "clusterdown",
+            Self::Busy => "busy",
+            Self::TryAgain => "tryagain",
+            Self::Overloaded => "overloaded",
+            Self::ForeignValue => "foreign_value",
+            Self::Other => "other",
+        }
+    }
+}

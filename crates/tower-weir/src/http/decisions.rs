@@ -1,0 +1,72 @@
+//! What handlers find in a request's extensions.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use http::Extensions;
+
+use crate::{Decision, limiter::Checks};
+
+/// The client's address and each limit's [`Decision`], from every
+/// [`RateLimitLayer`](crate::RateLimitLayer) that the request has passed.
+///
+/// It is in the extensions of every forwarded request, exempt ones too.
+///
+/// ```
+/// use axum::Extension;
+/// use tower_weir::Decisions;
+///
+/// async fn handler(Extension(decisions): Extension<Decisions>) -> String {
+///     format!("{:?} left", decisions.get("daily").map(|daily| daily.remaining()))
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Decisions(Arc<Layer>);
+
+struct Layer {
+    client_ip: Option<IpAddr>,
+    decisions: Checks,
+    outer: Option<Decisions>,
+}
+
+impl Decisions {
+    /// Adds one layer's decisions to a request.
+    pub(super) fn append(
+        extensions: &mut Extensions,
+        client_ip: Option<IpAddr>,
+        decisions: Checks,
+    ) -> Self {
+        let outer = extensions.get::<Self>().cloned();
+        let all = Self(Arc::new(Layer { client_ip, decisions, outer }));
+        extensions.insert(all.clone());
+        all
+    }
+
+    /// Those of the layer that appended last.
+    pub(super) fn innermost(&self) -> &[Decision] {
+        &self.0.decisions
+    }
+
+    /// The client's address, as the innermost layer found it behind its trusted proxies.
+    pub fn client_ip(&self) -> Option<IpAddr> {
+        self.0.client_ip.or_else(|| self.0.outer.as_ref()?.client_ip())
+    }
+
+    /// The decision of the limit with this name, if it covered the request.
+    pub fn get(&self, limit: &str) -> Option<&Decision> {
+        let own = self.innermost().iter().find(|decision| decision.bucket().name() == limit);
+        own.or_else(|| self.0.outer.as_ref()?.get(limit))
+    }
+
+    /// Every decision: the outermost layer's first, each in the order of its limits.
+    pub fn iter(&self) -> impl Iterator<Item = &Decision> {
+        let layers: Vec<&Self> =
+            std::iter::successors(Some(self), |layer| layer.0.outer.as_ref()).collect();
+        layers.into_iter().rev().flat_map(Self::innermost)
+    }
+}
+
+impl fmt::Debug for Decisions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,103 @@
+//! The headers that tell a client of its limits.
+
+use std::cmp::Reverse;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+use crate::{
+    Decision, Quota,
+    bucket::{SECOND, micros},
+};
+
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const LEGACY_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const LEGACY_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const LEGACY_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// Which headers tell clients of their limits. A denial has `Retry-After` with any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HeaderStyle {
+    /// The IETF draft's fields, one item a limit: `RateLimit-Policy: "api";q=20;w=2`
+    /// (the burst, and the seconds to refill it) and `RateLimit: "api";r=19;t=1`
+    /// (the tokens left, and the seconds to the next).
+    #[default]
+    Ietf,
+    /// `X-RateLimit-Limit` (the burst), `-Remaining` and `-Reset` (the seconds
+    /// until the bucket is full), for the tightest limit.
+    Legacy,
+    /// Both kinds.
+    Both,
+    /// Neither.
+    None,
+}
+
+/// Adds the headers for `decisions`. `policy` is their `RateLimit-Policy`, if it is known.
+pub(super) fn append(
+    headers: &mut HeaderMap,
+    style: HeaderStyle,
+    decisions: &[Decision],
+    policy: Option<HeaderValue>,
+) {
+    let enforced = || decisions.iter().filter(|decision| !decision.shadow);
+    if matches!(style, HeaderStyle::Ietf | HeaderStyle::Both) && enforced().next().is_some() {
+        let quotas = enforced().map(|decision| (decision.bucket.name(), decision.bucket.quota));
+        let levels = enforced().map(|decision| {
+            (decision.bucket.name(), decision.remaining(), decision.next_token().div_ceil(SECOND))
+        });
+        // The map is full only if an upstream sent tens of thousands of headers.
+        let _ =
+            headers.try_append(RATELIMIT_POLICY, policy.unwrap_or_else(|| policy_field(quotas)));
+        let _ = headers.try_append(RATELIMIT, list(levels, "\";r=", ";t="));
+    }
+    if matches!(style, HeaderStyle::Legacy | HeaderStyle::Both) {
+        let tightness = |d: &&Decision| (d.is_allowed(), Reverse(d.retry_after()), d.remaining());
+        if let Some(tightest) = enforced().min_by_key(tightness) {
+            legacy(headers, tightest);
+        }
+    }
+}
+
+pub(super) fn policy_field<'a>(limits: impl IntoIterator<Item = (&'a str, Quota)>) -> HeaderValue {
+    let items = limits.into_iter().map(|(name, quota)| {
+        let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
+        (name, quota.burst, refill.div_ceil(SECOND))
+    });
+    list(items, "\";q=", ";w=")
+}
+
+fn list<'a>(
+    items: impl Iterator<Item = (&'a str, u64, u64)>,
+    first: &str,
+    second: &str,
+) -> HeaderValue {
+    let (mut text, mut digits) = (SmallVec::<[u8; 128]>::new(), itoa::Buffer::new());
+    for (name, a, b) in items {
+        text.extend_from_slice(if text.is_empty() { b"\"" } else { b", \"" });
+        text.extend_from_slice(name.as_bytes());
+        text.extend_from_slice(first.as_bytes());
+        text.extend_from_slice(digits.format(a).as_bytes());
+        text.extend_from_slice(second.as_bytes());
+        text.extend_from_slice(digits.format(b).as_bytes());
+    }
+    // Names are checked to need no escaping.
+    HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static(""))
+}
+
+/// These hold one limit, so those that an inner service set stay if they are tighter.
+fn legacy(headers: &mut HeaderMap, decision: &Decision) {
+    let inner =
+        headers.get(LEGACY_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    if inner.is_some_and(|inner| inner <= decision.remaining()) {
+        return;
+    }
+    for (name, value) in [
+        (LEGACY_LIMIT, decision.bucket.quota.burst),
+        (LEGACY_REMAINING, decision.remaining()),
+        (LEGACY_RESET, micros(decision.full_after()).div_ceil(SECOND)),
+    ] {
+        let _ = headers.try_insert(name, value.into());
+    }
+}

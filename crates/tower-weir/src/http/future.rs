@@ -1,0 +1,121 @@
+//! The response future. It boxes only when a decision has to be waited for.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, request::Parts};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::{
+    ResponseBody,
+    service::{Conclusion, Epilogue},
+};
+
+/// What stays out of the boxed future, so that it need not be `Send` or `'static`.
+pub(super) struct Held<S, B> {
+    pub(super) inner: S,
+    pub(super) body: B,
+}
+
+pin_project! {
+    /// The future of a [`RateLimitService`](crate::RateLimitService)'s response.
+    pub struct ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        #[pin]
+        state: State<S, B, S::Future>,
+    }
+}
+
+pin_project! {
+    #[project = Projection]
+    #[project_replace = Owned]
+    enum State<S, B, F> {
+        Deciding { conclusion: BoxFuture<'static, (Conclusion, Parts)>, held: Held<S, B> },
+        Readying { allowed: Box<(Parts, Epilogue)>, held: Held<S, B> },
+        Forwarded { #[pin] future: F, epilogue: Epilogue },
+        Answered { response: Response<Bytes> },
+        Done,
+    }
+}
+
+impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
+    pub(super) fn deciding(
+        conclusion: BoxFuture<'static, (Conclusion, Parts)>,
+        held: Held<S, B>,
+    ) -> Self {
+        Self { state: State::Deciding { conclusion, held } }
+    }
+
+    pub(super) fn forward(future: S::Future, epilogue: Epilogue) -> Self {
+        Self { state: State::Forwarded { future, epilogue } }
+    }
+
+    pub(super) fn answer(response: Response<Bytes>) -> Self {
+        Self { state: State::Answered { response } }
+    }
+}
+
+impl<S, B, R> Future for ResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+{
+    type Output = Result<Response<ResponseBody<R>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.project().state;
+        loop {
+            match state.as_mut().project() {
+                Projection::Deciding { conclusion, .. } => {
+                    match ready!(conclusion.as_mut().poll(cx)) {
+                        (Conclusion::Answer(response), _) => {
+                            state.set(State::Answered { response })
+                        }
+                        (Conclusion::Forward(epilogue), parts) => {
+                            if let Owned::Deciding { held, .. } =
+                                state.as_mut().project_replace(State::Done)
+                            {
+                                state.set(State::Readying {
+                                    allowed: Box::new((parts, epilogue)),
+                                    held,
+                                });
+                            }
+                        }
+                    }
+                }
+                Projection::Readying { held, .. } => {
+                    ready!(held.inner.poll_ready(cx))?;
+                    if let Owned::Readying { allowed, mut held } =
+                        state.as_mut().project_replace(State::Done)
+                    {
+                        let (parts, epilogue) = *allowed;
+                        let future = held.inner.call(Request::from_parts(parts, held.body));
+                        state.set(State::Forwarded { future, epilogue });
+                    }
+                }
+                Projection::Forwarded { future, epilogue } => {
+                    let mut response = ready!(future.poll(cx))?;
+                    epilogue.apply(&mut response);
+                    return Poll::Ready(Ok(response.map(ResponseBody::inner)));
+                }
+                Projection::Answered { response } => {
+                    return Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::own)));
+                }
+                Projection::Done => panic!("ResponseFuture is polled after a panic"),
+            }
+        }
+    }
+}
+
+impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! Refusals as gRPC: HTTP 200 with the status in the headers, and no body.
+
+use std::time::Duration;
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, header::CONTENT_TYPE};
+
+use super::refusal::{Denial, Rejection};
+use crate::{bucket::micros, limiter::Verdict};
+
+const GRPC: &str = "application/grpc";
+
+const INVALID_ARGUMENT: u16 = 3;
+const RESOURCE_EXHAUSTED: u16 = 8;
+const INTERNAL: u16 = 13;
+const UNAVAILABLE: u16 = 14;
+
+/// The content type to answer in, if the request is gRPC or gRPC-Web.
+pub(super) fn content_type(request: &HeaderMap) -> Option<&'static str> {
+    let sent = request.get(CONTENT_TYPE)?.as_bytes();
+    let starts_with = |kind: &&str| {
+        sent.get(..kind.len()).is_some_and(|s| s.eq_ignore_ascii_case(kind.as_bytes()))
+    };
+    ["application/grpc-web-text", "application/grpc-web", GRPC].into_iter().find(starts_with)
+}
+
+pub(super) fn rejected(rejection: &Rejection, content_type: &'static str) -> Response<Bytes> {
+    let code = match rejection {
+        Rejection::NoPeer => INTERNAL,
+        Rejection::NoKey(_) => INVALID_ARGUMENT,
+    };
+    trailers_only(content_type, code, &rejection.detail())
+}
+
+pub(super) fn denied(denial: &Denial<'_>, content_type: &'static str) -> Response<Bytes> {
+    let (code, cause) = match denial.verdict {
+        Verdict::Denied => (RESOURCE_EXHAUSTED, "rate limit exceeded"),
+        _ => (UNAVAILABLE, "rate limit cannot be checked"),
+    };
+    let message = format!("{cause}: {}", denial.violated().join(", "));
+    let mut response = trailers_only(content_type, code, &message);
+    let headers = response.headers_mut();
+    // A negative pushback tells the client not to retry.
+    let millis = denial.retry_after.map(|wait| micros(wait).div_ceil(1_000));
+    headers
+        .insert("grpc-retry-pushback-ms", millis.map_or(HeaderValue::from(-1), HeaderValue::from));
+    if let Some(millis) = millis {
+        let details = status_with_retry_info(code, &message, Duration::from_millis(millis));
+        if let Ok(details) = HeaderValue::try_from(STANDARD_NO_PAD.encode(details)) {
+            headers.insert("grpc-status-details-bin", details);
+        }
+    }
+    response
+}
+
+fn trailers_only(content_type: &'static str, code: u16, message: &str) -> Response<Bytes> {
+    let mut response = Response::new(Bytes::new());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert("grpc-status", code.into());
+    // Our messages are printable ASCII without `%`, which gRPC sends as it is.
+    if let Ok(message) = HeaderValue::try_from(message) {
+        headers.insert("grpc-message", message);
+    }
+    response
+}
+
+/// A `google.rpc.Status` holding a `google.rpc.RetryInfo`. Four small messages
+/// do not justify a protobuf compiler in every user's build.
+fn status_with_retry_info(code: u16, message: &str, delay: Duration) -> Vec<u8> {
+    fn varint(mut value: u64) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while value >= 0x80 {
+            bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        bytes.push(value as u8);
+        bytes
+    }
+    let number = |field: u8, value: u64| [vec![field << 3], varint(value)].concat();
+    let nested = |field: u8, bytes: &[u8]| {
+        [&[field << 3 | 2][..], &varint(bytes.len() as u64), bytes].concat()
+    };
+
+    let delay = [number(1, delay.as_secs()), number(2, delay.subsec_nanos().into())].concat();
+    let any =
+        [nested(1, b"type.googleapis.com/google.rpc.RetryInfo"), nested(2, &nested(1, &delay))];
+    [number(1, code.into()), nested(2, message.as_bytes()), nested(3, &any.concat())].concat()
+}
+
+/// The `RESOURCE_EXHAUSTED` or `UNAVAILABLE` that the layer would give, or `OK` if it was allowed.
+#[cfg(feature = "tonic-014")]
+impl From<crate::Decision> for tonic::Status {
+    fn from(decision: crate::Decision) -> Self {
+        let decisions = [decision];
+        let Some(denial) = Denial::of(&decisions) else { return Self::ok("") };
+        let mut headers = denied(&denial, GRPC).into_parts().0.headers;
+        headers.remove(CONTENT_TYPE);
+        super::fields::append(&mut headers, super::HeaderStyle::Ietf, &decisions, None);
+        Self::from_header_map(&headers).unwrap_or_else(|| Self::resource_exhausted(""))
+    }
+}

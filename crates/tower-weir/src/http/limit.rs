@@ -1,0 +1,300 @@
+//! One limit: which requests it covers, whose bucket each draws from, and how much.
+
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+
+use http::{HeaderValue, Method, StatusCode, request::Parts};
+
+use super::{
+    Hook, fields,
+    key::{self, Key},
+    path::Pattern,
+    refusal::Rejection,
+    request::Request,
+    strings,
+};
+use crate::{
+    Bucket, ConfigError, Decision, Fallback, Identity, Quota,
+    bucket::{Action, MAX_WAIT, micros},
+    store::Name,
+};
+
+/// What a limit does with a request whose key is missing or empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnMissing {
+    /// Limits it by client IP.
+    #[default]
+    Ip,
+    /// Does not limit it.
+    Skip,
+    /// Answers 400.
+    Reject,
+}
+
+/// A named quota, and the requests that it covers.
+///
+/// By default that is every request, at a cost of 1, by client IP. Each of
+/// [`paths`](Self::paths), `routes`, [`methods`](Self::methods) and
+/// [`when`](Self::when) narrows it. Mistakes are reported by
+/// [`PolicyBuilder::build`](crate::PolicyBuilder::build).
+#[derive(Clone)]
+#[must_use]
+pub struct Limit {
+    pub(super) name: String,
+    quota: Quota,
+    key: Key,
+    on_missing: OnMissing,
+    paths: Option<Vec<String>>,
+    routes: Option<Vec<String>>,
+    methods: Option<Vec<Method>>,
+    conditions: Vec<Hook<bool>>,
+    cost: u64,
+    cost_from: Option<Hook<u64>>,
+    quota_from: Option<Hook<Option<Quota>>>,
+    overrides: HashMap<Identity, Quota>,
+    shadow: bool,
+    fallback: Option<Fallback>,
+    max_wait: u64,
+    pub(super) refund_on: Option<Arc<dyn Fn(StatusCode) -> bool + Send + Sync>>,
+}
+
+impl Limit {
+    /// The name is 1 to 64 ASCII letters, digits, `-`, `_`, `.` or `:`. Clients
+    /// see it, and limits of the same name share their buckets.
+    pub fn new(name: impl Into<String>, quota: Quota) -> Self {
+        Self {
+            name: name.into(),
+            quota,
+            key: key::ip(),
+            on_missing: OnMissing::Ip,
+            paths: None,
+            routes: None,
+            methods: None,
+            conditions: Vec::new(),
+            cost: 1,
+            cost_from: None,
+            quota_from: None,
+            overrides: HashMap::new(),
+            shadow: false,
+            fallback: None,
+            max_wait: 0,
+            refund_on: None,
+        }
+    }
+
+    /// Sets whose bucket a request draws from.
+    pub fn key(mut self, key: Key) -> Self {
+        self.key = key;
+        self
+    }
+
+    /// Sets what happens to a request without the key.
+    pub fn on_missing(mut self, on_missing: OnMissing) -> Self {
+        self.on_missing = on_missing;
+        self
+    }
+
+    /// Covers only these paths and all below them. `*` stands for one segment,
+    /// and a gRPC method is the path `/package.Service/Method`.
+    ///
+    /// Other spellings of a path, such as `//Login` and `/%6cogin`, are covered too.
+    pub fn paths(mut self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.paths.get_or_insert_default().extend(strings(paths));
+        self
+    }
+
+    /// Covers only these axum routes, written as in the router: `/users/{id}`.
+    #[cfg(feature = "axum-08")]
+    pub fn routes(mut self, routes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.routes.get_or_insert_default().extend(strings(routes));
+        self
+    }
+
+    /// Covers only these methods. `GET` includes `HEAD`.
+    pub fn methods(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
+        self.methods.get_or_insert_default().extend(methods);
+        self
+    }
+
+    /// Covers only requests for which `condition` holds.
+    pub fn when(mut self, condition: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.conditions.push(Arc::new(condition));
+        self
+    }
+
+    /// Sets the tokens that a request takes.
+    pub fn cost(mut self, cost: u64) -> Self {
+        (self.cost, self.cost_from) = (cost, None);
+        self
+    }
+
+    /// Works out each request's cost. One above the burst is denied with no `Retry-After`.
+    pub fn cost_from(mut self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
+        self.cost = 0;
+        self.cost_from = Some(Arc::new(cost));
+        self
+    }
+
+    /// Works out each request's quota, as from its plan. `None` keeps the limit's own.
+    ///
+    /// The quota should follow from the key: a bucket refills by the quota of
+    /// whichever request finds it.
+    pub fn quota_from(
+        mut self,
+        quota: impl Fn(&Parts) -> Option<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.quota_from = Some(Arc::new(quota));
+        self
+    }
+
+    /// Gives one client its own quota, over any other. The identity is the one
+    /// that the [`key`](mod@key) finds for it.
+    pub fn quota_for(mut self, identity: Identity, quota: Quota) -> Self {
+        self.overrides.insert(identity, quota);
+        self
+    }
+
+    /// Makes the limit count and report, and never deny, wait, fail or send headers.
+    pub fn shadow(mut self, shadow: bool) -> Self {
+        self.shadow = shadow;
+        self
+    }
+
+    /// Sets what decides while Redis does not.
+    pub fn fallback(mut self, fallback: Fallback) -> Self {
+        self.fallback = Some(fallback);
+        self
+    }
+
+    /// Lets a request wait its turn, for up to this long (a day at most), in
+    /// place of a 429. Of a request's limits only the first with a wait uses it.
+    pub fn max_wait(mut self, max_wait: Duration) -> Self {
+        self.max_wait = micros(max_wait);
+        self
+    }
+
+    /// Gives the tokens back when the response has such a status. Not for gRPC,
+    /// whose failures are 200 too.
+    pub fn refund_on(
+        mut self,
+        status: impl Fn(StatusCode) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.refund_on = Some(Arc::new(status));
+        self
+    }
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        let affordable = |quota: &Quota| {
+            quota.validate()?;
+            if quota.tokens > 0 && self.cost > quota.burst {
+                return Err(ConfigError::new(format!(
+                    "the cost {} is above the burst {}, so every request would be denied",
+                    self.cost, quota.burst
+                )));
+            }
+            Ok(())
+        };
+        affordable(&self.quota)?;
+        for quota in self.overrides.values() {
+            affordable(quota)
+                .map_err(|error| error.within(format_args!("the override of {quota}")))?;
+        }
+        self.key.validate()?;
+        let empty = [&self.paths, &self.routes].into_iter().flatten().any(Vec::is_empty);
+        let cause = if empty || self.methods.as_ref().is_some_and(Vec::is_empty) {
+            "a list of paths, routes or methods is empty; leave it out to cover all"
+        } else if self.routes.iter().flatten().any(|route| !route.starts_with('/')) {
+            "a route must start with /"
+        } else if self.max_wait > MAX_WAIT {
+            "max_wait is longer than a day"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(cause))
+    }
+}
+
+impl fmt::Debug for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limit")
+            .field("name", &self.name)
+            .field("quota", &self.quota)
+            .field("key", &self.key)
+            .field("shadow", &self.shadow)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A limit that has been checked.
+pub(super) struct Rule {
+    pub(super) limit: Limit,
+    name: Name,
+    paths: Vec<Pattern>,
+    /// `RateLimit-Policy` for the limit's own quota.
+    policy_field: HeaderValue,
+}
+
+impl Rule {
+    pub(super) fn new(limit: Limit) -> Result<Self, ConfigError> {
+        let place = |error: ConfigError| error.within(format_args!("limit {:?}", limit.name));
+        let name = Name::new(&limit.name)?;
+        limit.validate().map_err(place)?;
+        let paths = limit.paths.iter().flatten().map(|path| Pattern::new(path));
+        let paths = paths.collect::<Result<_, _>>().map_err(place)?;
+        let policy_field = fields::policy_field([(name.as_str(), limit.quota)]);
+        Ok(Self { limit, name, paths, policy_field })
+    }
+
+    pub(super) fn policy_field(&self, quota: &Quota) -> Option<HeaderValue> {
+        (*quota == self.limit.quota).then(|| self.policy_field.clone())
+    }
+
+    fn covers(&self, request: &Request<'_>) -> bool {
+        let (limit, method) = (&self.limit, &request.parts.method);
+        let is_method =
+            |listed: &Method| listed == method || (listed == Method::GET && method == Method::HEAD);
+        let is_route = |route: &String| request.route() == Some(route);
+        limit.methods.as_ref().is_none_or(|methods| methods.iter().any(is_method))
+            && limit.routes.as_ref().is_none_or(|routes| routes.iter().any(is_route))
+            && (self.paths.is_empty() || self.paths.iter().any(|path| request.may_be_under(path)))
+            && limit.conditions.iter().all(|holds| holds(request.parts))
+    }
+
+    fn identify(&self, request: &Request<'_>) -> Result<Option<Identity>, Rejection> {
+        match (self.limit.key.identify(request)?, self.limit.on_missing) {
+            (Some(identity), _) => Ok(Some(identity)),
+            (None, OnMissing::Ip) => request.ip_identity().map(Some),
+            (None, OnMissing::Skip) => Ok(None),
+            (None, OnMissing::Reject) => Err(Rejection::NoKey(self.name.clone())),
+        }
+    }
+
+    /// The bucket of `identity`, with the `computed` quota unless it has an override.
+    pub(super) fn bucket(
+        &self,
+        identity: Identity,
+        computed: impl FnOnce() -> Option<Quota>,
+    ) -> Bucket {
+        let limit = &self.limit;
+        let quota = limit.overrides.get(&identity).copied();
+        let quota =
+            quota.or_else(|| computed().map(Quota::lowered_into_range)).unwrap_or(limit.quota);
+        let fallback = limit.fallback.unwrap_or_else(|| Fallback::default_for(&identity));
+        Bucket { name: self.name.clone(), identity, quota, fallback }
+    }
+
+    /// What is to be decided for `request`, if the limit covers it.
+    pub(super) fn check(&self, request: &Request<'_>) -> Result<Option<Decision>, Rejection> {
+        let limit = &self.limit;
+        let identity = match self.covers(request).then(|| self.identify(request)) {
+            Some(Ok(Some(identity))) => identity,
+            Some(Err(rejection)) if !limit.shadow => return Err(rejection),
+            _ => return Ok(None),
+        };
+        let bucket = self.bucket(identity, || limit.quota_from.as_ref()?(request.parts));
+        let cost = limit.cost_from.as_ref().map_or(limit.cost, |cost| cost(request.parts));
+        let mut check = Decision::pending(bucket, Action::Take { max_wait: limit.max_wait }, cost);
+        (check.shadow, check.breadth) = (limit.shadow, limit.key.breadth());
+        Ok(Some(check))
+    }
+}

@@ -1,0 +1,135 @@
+//! The responses that the layer gives in place of the inner service's.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Response, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER},
+};
+
+use super::{HeaderStyle, fields};
+use crate::{
+    Decision,
+    bucket::{SECOND, micros},
+    limiter::Verdict,
+    store::Name,
+};
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
+
+/// Why a request could not be given to the limiter.
+#[derive(Debug)]
+pub(super) enum Rejection {
+    NoPeer,
+    /// This limit's key is missing, and it is set to reject.
+    NoKey(Name),
+}
+
+impl Rejection {
+    pub(super) fn detail(&self) -> String {
+        match self {
+            Self::NoPeer => "The rate limiter cannot find the peer address.".to_owned(),
+            Self::NoKey(limit) => {
+                format!("The key for the rate limit '{}' is missing.", limit.as_str())
+            }
+        }
+    }
+
+    pub(super) fn to_http(&self) -> Response<Bytes> {
+        let status = match self {
+            Self::NoPeer => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::NoKey(_) => StatusCode::BAD_REQUEST,
+        };
+        let (title, code) = (status.canonical_reason().unwrap_or_default(), status.as_u16());
+        problem(
+            status,
+            format!(r#"{{"title":"{title}","status":{code},"detail":"{}"}}"#, self.detail()),
+        )
+    }
+}
+
+/// What a request's decisions come to, if some deny.
+#[derive(Debug)]
+pub(super) struct Denial<'a> {
+    decisions: &'a [Decision],
+    /// `Denied` if any limit found its bucket short, or else `Unavailable`.
+    pub(super) verdict: Verdict,
+    /// The longest wait. `None` if some limit will never let the request in.
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl<'a> Denial<'a> {
+    pub(super) fn of(decisions: &'a [Decision]) -> Option<Self> {
+        let denying = || decisions.iter().filter(|decision| decision.denies());
+        denying().next()?;
+        let short = denying().any(|decision| decision.verdict == Verdict::Denied);
+        let verdict = if short { Verdict::Denied } else { Verdict::Unavailable };
+        let retry_after = denying().try_fold(Duration::ZERO, |longest, decision| {
+            Some(longest.max(decision.retry_after()?))
+        });
+        Some(Self { decisions, verdict, retry_after })
+    }
+
+    /// The limits' names, which need no escaping anywhere.
+    pub(super) fn violated(&self) -> Vec<&str> {
+        let violated = self.decisions.iter().filter(|d| d.denies() && d.verdict == self.verdict);
+        violated.map(|decision| decision.bucket.name()).collect()
+    }
+
+    pub(super) fn to_http(&self) -> Response<Bytes> {
+        let (status, kind, title) = match self.verdict {
+            Verdict::Denied => {
+                (StatusCode::TOO_MANY_REQUESTS, "quota-exceeded", "Too Many Requests")
+            }
+            _ => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "temporary-reduced-capacity",
+                "Service Unavailable",
+            ),
+        };
+        let (code, violated) = (status.as_u16(), self.violated().join(r#"",""#));
+        let body = format!(
+            r#"{{"type":"{PROBLEM_TYPES}#{kind}","title":"{title}","status":{code},"violated-policies":["{violated}"]}}"#
+        );
+        let mut response = problem(status, body);
+        self.add_retry_after(response.headers_mut());
+        response
+    }
+
+    pub(super) fn add_retry_after(&self, headers: &mut HeaderMap) {
+        if let Some(wait) = self.retry_after {
+            headers
+                .entry(RETRY_AFTER)
+                .or_insert_with(|| micros(wait).div_ceil(SECOND).max(1).into());
+        }
+    }
+}
+
+fn problem(status: StatusCode, body: String) -> Response<Bytes> {
+    let mut response = Response::new(Bytes::from(body));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// The 429 or 503 that the layer would give, or an empty 200 if it was allowed.
+impl From<Decision> for Response<Bytes> {
+    fn from(decision: Decision) -> Self {
+        let decisions = [decision];
+        let mut response =
+            Denial::of(&decisions).map(|denial| denial.to_http()).unwrap_or_default();
+        fields::append(response.headers_mut(), HeaderStyle::Ietf, &decisions, None);
+        response
+    }
+}
+
+/// The 429 or 503 that the layer would give, or an empty 200 if it was allowed.
+#[cfg(feature = "axum-08")]
+impl axum::response::IntoResponse for Decision {
+    fn into_response(self) -> axum::response::Response {
+        Response::<Bytes>::from(self).map(axum::body::Body::from)
+    }
+}

@@ -1,0 +1,60 @@
+//! A request as limits see it. Each fact is worked out once, however many limits ask.
+
+use std::{cell::OnceCell, net::IpAddr};
+
+use http::request::Parts;
+
+use super::{
+    path::{Pattern, normalise},
+    refusal::Rejection,
+};
+use crate::Identity;
+
+pub(super) struct Request<'a> {
+    pub(super) parts: &'a Parts,
+    pub(super) client_ip: Option<IpAddr>,
+    ipv6_prefix: u8,
+    normalised: OnceCell<Vec<u8>>,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn new(parts: &'a Parts, client_ip: Option<IpAddr>, ipv6_prefix: u8) -> Self {
+        Self { parts, client_ip, ipv6_prefix, normalised: OnceCell::new() }
+    }
+
+    pub(super) fn ip_identity(&self) -> Result<Identity, Rejection> {
+        let address = self.client_ip.ok_or(Rejection::NoPeer)?;
+        Ok(Identity::ip_with_prefix(address, self.ipv6_prefix))
+    }
+
+    /// The path that the client sent, also inside a nested router.
+    fn path(&self) -> &str {
+        #[cfg(feature = "axum-08")]
+        if let Some(original) = self.parts.extensions.get::<axum::extract::OriginalUri>() {
+            return original.path();
+        }
+        self.parts.uri.path()
+    }
+
+    pub(super) fn normalised_path(&self) -> &[u8] {
+        self.normalised.get_or_init(|| normalise(self.path()))
+    }
+
+    pub(super) fn route(&self) -> Option<&str> {
+        #[cfg(feature = "axum-08")]
+        if let Some(route) = self.parts.extensions.get::<axum::extract::MatchedPath>() {
+            return Some(route.as_str());
+        }
+        None
+    }
+
+    /// Whether some server would take the path to be under `pattern`.
+    pub(super) fn may_be_under(&self, pattern: &Pattern) -> bool {
+        pattern.matches_raw(self.path()) || pattern.matches_normalised(self.normalised_path())
+    }
+
+    /// Whether every server would.
+    pub(super) fn is_surely_under(&self, pattern: &Pattern) -> bool {
+        pattern.matches_raw(self.path()) && pattern.matches_normalised(self.normalised_path())
+    }
+}

@@ -1,0 +1,151 @@
+//! The service: one request's way through a policy.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, request::Parts};
+use tower_service::Service;
+
+use super::{
+    Decisions, HeaderStyle, RateLimitLayer, ResponseBody, ResponseFuture, fields, future::Held,
+    grpc, layer::Shared, policy::Rules, refusal::Denial,
+};
+use crate::{Decision, limiter::Checks};
+
+/// A service behind a [`RateLimitLayer`].
+///
+/// It keeps the inner error type, is ready when the inner service is, and never reads a body.
+#[derive(Clone, Debug)]
+pub struct RateLimitService<S> {
+    inner: S,
+    layer: RateLimitLayer,
+}
+
+impl<S> RateLimitService<S> {
+    pub(super) fn new(inner: S, layer: RateLimitLayer) -> Self {
+        Self { inner, layer }
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for RateLimitService<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, B>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let shared = &self.layer.0;
+        let rules = shared.rules.load();
+        let (mut parts, body) = request.into_parts();
+        let client_ip = rules.resolver.client(&parts);
+        let mut checks = Checks::new();
+        if let Err(rejection) = rules.plan(&parts, client_ip, &mut checks) {
+            return ResponseFuture::answer(match grpc::content_type(&parts.headers) {
+                Some(content_type) => grpc::rejected(&rejection, content_type),
+                None => rejection.to_http(),
+            });
+        }
+        let Some(stall) = shared.limiter.core.begin(&mut checks) else {
+            return match conclude(shared, &rules, &mut parts, client_ip, checks) {
+                Conclusion::Forward(epilogue) => ResponseFuture::forward(
+                    self.inner.call(Request::from_parts(parts, body)),
+                    epilogue,
+                ),
+                Conclusion::Answer(response) => ResponseFuture::answer(response),
+            };
+        };
+        // The readied service goes with the request. But readiness can be a
+        // scarce permit, so a request that may wait for tokens lets go of it.
+        let clone = self.inner.clone();
+        let mut inner = std::mem::replace(&mut self.inner, clone);
+        if checks.iter().any(Decision::may_wait) {
+            inner = self.inner.clone();
+        }
+        let (shared, rules) = (shared.clone(), arc_swap::Guard::into_inner(rules));
+        let conclusion = Box::pin(async move {
+            let checks = shared.limiter.core.finish(checks, stall).await;
+            (conclude(&shared, &rules, &mut parts, client_ip, checks), parts)
+        });
+        ResponseFuture::deciding(conclusion, Held { inner, body })
+    }
+}
+
+pub(super) enum Conclusion {
+    Forward(Epilogue),
+    Answer(Response<Bytes>),
+}
+
+/// Acts on a request's decisions.
+fn conclude(
+    shared: &Arc<Shared>,
+    rules: &Arc<Rules>,
+    parts: &mut Parts,
+    client_ip: Option<IpAddr>,
+    checks: Checks,
+) -> Conclusion {
+    let all = Decisions::append(&mut parts.extensions, client_ip, checks);
+    let decisions = all.innermost();
+    if let Some(hook) = rules.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
+        hook(parts, decisions);
+    }
+    let rule = |decision: &Decision| &rules.rules[usize::from(decision.index)];
+    let policy_field = match decisions {
+        [only] if rules.headers != HeaderStyle::None => rule(only).policy_field(&only.bucket.quota),
+        _ => None,
+    };
+    let Some(denial) = Denial::of(decisions) else {
+        let refundable = decisions.iter().any(|decision| rule(decision).limit.refund_on.is_some())
+            && grpc::content_type(&parts.headers).is_none();
+        let refunds = refundable.then(|| (shared.clone(), rules.clone()));
+        return Conclusion::Forward(Epilogue {
+            decisions: all,
+            style: rules.headers,
+            policy_field,
+            refunds,
+        });
+    };
+    let mut response = match (grpc::content_type(&parts.headers), &rules.on_denied) {
+        (Some(content_type), _) => grpc::denied(&denial, content_type),
+        (None, None) => denial.to_http(),
+        (None, Some(hook)) => {
+            let mut response = hook(parts, decisions, denial.to_http());
+            denial.add_retry_after(response.headers_mut());
+            response
+        }
+    };
+    fields::append(response.headers_mut(), rules.headers, decisions, policy_field);
+    Conclusion::Answer(response)
+}
+
+/// What is left to do once the inner service has answered.
+pub(super) struct Epilogue {
+    decisions: Decisions,
+    style: HeaderStyle,
+    policy_field: Option<HeaderValue>,
+    refunds: Option<(Arc<Shared>, Arc<Rules>)>,
+}
+
+impl Epilogue {
+    pub(super) fn apply<R>(&mut self, response: &mut Response<R>) {
+        let decisions = self.decisions.innermost();
+        if let Some((shared, rules)) = &self.refunds {
+            for decision in decisions {
+                let refund_on = &rules.rules[usize::from(decision.index)].limit.refund_on;
+                if refund_on.as_ref().is_some_and(|chosen| chosen(response.status())) {
+                    shared.limiter.refund(decision);
+                }
+            }
+        }
+        fields::append(response.headers_mut(), self.style, decisions, self.policy_field.take());
+    }
+}

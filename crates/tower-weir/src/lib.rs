@@ -1,0 +1,59 @@
+//! One rate limit across any number of instances, as a tower layer for axum,
+//! tonic and hyper. Buckets live in Redis or Redis Cluster; when Redis is slow
+//! or gone, a local bucket takes over.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use std::net::SocketAddr;
+//! use tower_weir::{Limiter, Quota, RateLimitLayer};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let limiter = Limiter::redis("redis://127.0.0.1:6379")?;
+//! let app = Router::new()
+//!     .route("/", get(async || "hello"))
+//!     .layer(RateLimitLayer::new(limiter, Quota::per_second(10).burst(20))); // by client IP
+//!
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+//! axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! - A [`Quota`] is a rate and a burst.
+//! - A [`Limit`] says which requests a quota covers and, with a [`key`], whose
+//!   bucket each one draws from. A [`Policy`] is a checked set of limits.
+//! - [`RateLimitLayer`] applies a policy to a service. Unlike
+//!   `tower::limit::RateLimitLayer`, it tells clients apart, is shared between
+//!   processes, and answers 429 where that one applies backpressure.
+//! - A [`Limiter`] holds the buckets, and also works without the layer: give it
+//!   a [`Bucket`] and it gives a [`Decision`].
+//!
+//! # Features
+//!
+//! Peer addresses and the metrics recorder are found by type, so these features
+//! carry the version that they match.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum-08` (default) | axum's peer address, original URI and matched route; `IntoResponse` |
+//! | `tonic-014` | tonic's peer address; `Decision` into `Status` |
+//! | `metrics-025` | metrics through the `metrics` facade |
+//! | `tls` | `rediss://`, through rustls |
+
+mod bucket;
+mod error;
+mod http;
+mod limiter;
+mod store;
+mod telemetry;
+
+pub use crate::{
+    bucket::Quota,
+    error::{ConfigError, StoreError},
+    http::{
+        Decisions, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, RateLimitLayer,
+        RateLimitService, ResponseBody, ResponseFuture, key,
+    },
+    limiter::{Bucket, Decision, Fallback, Identity, Limiter, LimiterBuilder},
+    store::redis::{Credentials, Health, NodeHealth},
+    telemetry::Source,
+};

@@ -1,0 +1,72 @@
+//! One client's bucket under one limit.
+
+use super::Identity;
+use crate::{ConfigError, Quota, store::Name};
+
+/// What decides while Redis does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// A bucket in this process with the whole quota, carrying on from the last
+    /// level it saw. A fleet of N admits up to N times the quota. The default.
+    Local,
+    /// The same with this instance's share of the quota, but room for at least
+    /// one request. The default for the global identity.
+    Split,
+    /// Everything is allowed.
+    Allow,
+    /// Everything is denied: 503 over HTTP.
+    Deny,
+}
+
+impl Fallback {
+    pub(crate) fn default_for(identity: &Identity) -> Self {
+        if identity.is_global() { Self::Split } else { Self::Local }
+    }
+}
+
+/// Names a bucket and says how it refills.
+///
+/// The name and the identity find it, so every instance, layer and handler that
+/// uses the same two shares its tokens. The quota may change from call to call.
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    pub(crate) name: Name,
+    pub(crate) identity: Identity,
+    pub(crate) quota: Quota,
+    pub(crate) fallback: Fallback,
+}
+
+impl Bucket {
+    /// # Errors
+    ///
+    /// If the quota is outside its [range](Quota#range), or the name is not 1
+    /// to 64 ASCII letters, digits, `-`, `_`, `.` or `:`.
+    pub fn new(name: &str, identity: Identity, quota: Quota) -> Result<Self, ConfigError> {
+        let name = Name::new(name)?;
+        quota.validate().map_err(|error| error.within(format_args!("bucket {name:?}")))?;
+        Ok(Self { name, identity, quota, fallback: Fallback::default_for(&identity) })
+    }
+
+    /// Sets what decides while Redis does not.
+    #[must_use]
+    pub fn fallback(mut self, fallback: Fallback) -> Self {
+        self.fallback = fallback;
+        self
+    }
+
+    /// The limit's name.
+    pub fn name(&self) -> &str {
+        self.name.as_str()
+    }
+
+    /// Whose it is.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// How it refills.
+    pub fn quota(&self) -> Quota {
+        self.quota
+    }
+}

@@ -1,0 +1,233 @@
+//! A limiter's settings.
+
+use std::{error::Error, fmt, sync::Arc, time::Duration};
+
+use futures_util::TryFutureExt;
+
+use super::{Core, Limiter};
+use crate::{
+    ConfigError, Credentials,
+    store::{
+        Local,
+        redis::{Board, Connector, CredentialSource, Keys, RedisStore, Shared, Target},
+    },
+    telemetry,
+};
+
+/// Builds a [`Limiter`]. Without [`redis`](Self::redis), buckets live in memory.
+#[must_use]
+pub struct LimiterBuilder {
+    urls: Option<Vec<String>>,
+    timeout: Duration,
+    prefix: String,
+    secret: Option<Vec<u8>>,
+    instances: Option<u32>,
+    local_capacity: usize,
+    max_waiters: usize,
+    credentials: Option<CredentialSource>,
+    sentinel_master: Option<String>,
+    sentinel_credentials: Option<Credentials>,
+    #[cfg(feature = "tls")]
+    ca: Option<Vec<u8>>,
+    #[cfg(feature = "tls")]
+    client_certificate: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl LimiterBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            urls: None,
+            timeout: Duration::from_millis(50),
+            prefix: "weir".to_owned(),
+            secret: None,
+            instances: None,
+            local_capacity: 100_000,
+            max_waiters: 10_000,
+            credentials: None,
+            sentinel_master: None,
+            sentinel_credentials: None,
+            #[cfg(feature = "tls")]
+            ca: None,
+            #[cfg(feature = "tls")]
+            client_certificate: None,
+        }
+    }
+
+    /// Keeps buckets in Redis: one server, any nodes of a Cluster, or Sentinels.
+    ///
+    /// A URL is `redis://[[user]:password@]host[:port][/database]`, or
+    /// `rediss://` with the `tls` feature.
+    pub fn redis(mut self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.urls = Some(urls.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The longest that a request waits on Redis, over all its limits: 1 ms to
+    /// a minute, 50 ms by default. Connecting gets ten times that, and at least a second.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// What Redis keys start with, `weir` by default. Services that share a
+    /// Redis and not their limits need different ones.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// Keys the hash of identities, so that an IP address cannot be guessed from
+    /// a Redis key. All instances need the same one; a new one starts new buckets.
+    pub fn secret(mut self, secret: impl Into<Vec<u8>>) -> Self {
+        self.secret = Some(secret.into());
+        self
+    }
+
+    /// The number that [`Fallback::Split`](crate::Fallback::Split) divides by.
+    /// By default instances count themselves through Redis, and one that has
+    /// never reached it counts 1.
+    pub fn instances(mut self, instances: u32) -> Self {
+        self.instances = Some(instances);
+        self
+    }
+
+    /// The most buckets held in this process, 100,000 by default. Beyond it the
+    /// fullest are forgotten.
+    pub fn local_capacity(mut self, buckets: usize) -> Self {
+        self.local_capacity = buckets;
+        self
+    }
+
+    /// The most requests that wait for tokens at once, 10,000 by default. Others are denied.
+    pub fn max_waiters(mut self, requests: usize) -> Self {
+        self.max_waiters = requests;
+        self
+    }
+
+    /// Gets credentials that rotate, in place of the URL's.
+    ///
+    /// It is called for every new connection, several times a second while
+    /// Redis is down, so cache what is costly to fetch. Its error is logged.
+    pub fn credentials<F, Fut, E>(mut self, fetch: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>> + 'static,
+    {
+        self.credentials = Some(Box::new(move || Box::pin(fetch().map_err(Into::into))));
+        self
+    }
+
+    /// Takes the URLs as Sentinels, and uses the primary that they know by this
+    /// name. The URLs' credentials and database are the primary's.
+    pub fn sentinel_master(mut self, name: impl Into<String>) -> Self {
+        self.sentinel_master = Some(name.into());
+        self
+    }
+
+    /// The Sentinels' own credentials, if they differ from the URLs'.
+    pub fn sentinel_credentials(mut self, credentials: Credentials) -> Self {
+        self.sentinel_credentials = Some(credentials);
+        self
+    }
+
+    /// Trusts the certificates in this PEM text, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn ca_pem(mut self, certificates: impl Into<Vec<u8>>) -> Self {
+        self.ca = Some(certificates.into());
+        self
+    }
+
+    /// Shows Redis a client certificate. Both are PEM text.
+    #[cfg(feature = "tls")]
+    pub fn client_certificate_pem(
+        mut self,
+        chain: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.client_certificate = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// # Errors
+    ///
+    /// If a URL, certificate or setting cannot be used. A Redis that is down is no error.
+    pub fn build(self) -> Result<Limiter, ConfigError> {
+        self.validate().map_err(ConfigError::new)?;
+        let keys = Keys::new(&self.prefix, self.secret.as_deref())?;
+        let local = Arc::new(Local::new(self.local_capacity));
+        let board = Arc::new(Board::new(self.instances));
+        let (timeout, max_waiters) = (self.timeout, self.max_waiters);
+        let redis = self.into_connector()?.map(|connector| {
+            let (keys, board, local) = (keys.clone(), board.clone(), local.clone());
+            RedisStore::new(Shared {
+                connector,
+                keys,
+                timeout,
+                board,
+                local,
+                serving: false.into(),
+            })
+        });
+        telemetry::describe();
+        let (waiters, unnamed_quota) = Default::default();
+        Ok(Core { local, redis, keys, board, waiters, max_waiters, unnamed_quota }.into_limiter())
+    }
+
+    fn validate(&self) -> Result<(), &'static str> {
+        if !(Duration::from_millis(1)..=Duration::from_secs(60)).contains(&self.timeout) {
+            Err("the timeout must be from 1 ms to 1 minute")
+        } else if self.instances == Some(0) {
+            Err("the number of instances must be at least 1")
+        } else if self.local_capacity == 0 {
+            Err("the local capacity must be at least 1")
+        } else if self.urls.is_none()
+            && (self.sentinel_master.is_some() || self.credentials.is_some())
+        {
+            Err("Sentinel or credentials are set, but no Redis URL is")
+        } else if self.sentinel_master.is_none() && self.sentinel_credentials.is_some() {
+            Err("Sentinel credentials are set, but no Sentinel master is")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn into_connector(self) -> Result<Option<Connector>, ConfigError> {
+        let Some(urls) = &self.urls else { return Ok(None) };
+        let target = Target::parse(urls)?;
+        #[cfg(not(feature = "tls"))]
+        if target.tls {
+            return Err(ConfigError::new("a rediss:// URL needs tower-weir's `tls` feature"));
+        }
+        Ok(Some(Connector {
+            #[cfg(feature = "tls")]
+            tls: self.tls(target.tls)?,
+            target,
+            timeout: (self.timeout * 10).max(Duration::from_secs(1)),
+            credentials: self.credentials,
+            sentinel_master: self.sentinel_master,
+            sentinel_credentials: self.sentinel_credentials,
+        }))
+    }
+
+    #[cfg(feature = "tls")]
+    fn tls(&self, wanted: bool) -> Result<Option<crate::store::redis::Tls>, ConfigError> {
+        let client = self.client_certificate.as_ref().map(|(chain, key)| (&chain[..], &key[..]));
+        if wanted {
+            crate::store::redis::Tls::new(self.ca.as_deref(), client).map(Some)
+        } else if self.ca.is_some() || client.is_some() {
+            Err(ConfigError::new("a certificate is set, but the Redis URL is not rediss://"))
+        } else {
+            Ok(None)
+        }
+    }
+}
+
+impl fmt::Debug for LimiterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimiterBuilder")
+            .field("timeout", &self.timeout)
+            .field("prefix", &self.prefix)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! Whose bucket it is.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+};
+
+use sha2::{Digest, Sha256};
+
+// The kind byte and what follows it are hashed into Redis keys: they are part
+// of the stored format.
+const GLOBAL: u8 = 0;
+const IPV4: u8 = 1;
+const IPV6: u8 = 2;
+const TEXT: u8 = 3;
+const COMBINED: u8 = 4;
+
+/// A client, as a limit tells it from others.
+///
+/// Text is hashed on the way in, so an identity has a fixed size and holds no
+/// secret. Kinds never collide: the text `"10.0.0.1"` is not that address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity {
+    len: u8,
+    bytes: [u8; 33],
+}
+
+impl Identity {
+    /// An API key, a user id, or any other bytes.
+    pub fn new(text: impl AsRef<[u8]>) -> Self {
+        Self::from_sha256(Sha256::digest(text).into())
+    }
+
+    /// The same as [`new`](Self::new) of the text with this SHA-256, for naming
+    /// a client without writing its secret down.
+    pub fn from_sha256(hash: [u8; 32]) -> Self {
+        Self::of(TEXT, &hash)
+    }
+
+    /// Everyone.
+    pub fn global() -> Self {
+        Self::of(GLOBAL, &[])
+    }
+
+    /// An IPv4 address, or the /64 of an IPv6 one.
+    pub fn ip(address: IpAddr) -> Self {
+        Self::ip_with_prefix(address, 64)
+    }
+
+    /// An IPv4 address, or the first `ipv6_prefix` bits of an IPv6 one.
+    pub fn ip_with_prefix(address: IpAddr, ipv6_prefix: u8) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => Self::of(IPV4, &address.octets()),
+            IpAddr::V6(address) => {
+                let host_bits = u128::MAX.checked_shr(ipv6_prefix.into()).unwrap_or(0);
+                Self::of(IPV6, &Ipv6Addr::from_bits(address.to_bits() & !host_bits).octets())
+            }
+        }
+    }
+
+    /// This and `other` together, such as an account at an address. Order matters.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        let hash = Sha256::new().chain_update(self.as_bytes()).chain_update(other.as_bytes());
+        Self::of(COMBINED, &hash.finalize())
+    }
+
+    #[inline]
+    fn of(kind: u8, payload: &[u8]) -> Self {
+        let mut bytes = [0; 33];
+        bytes[0] = kind;
+        bytes[1..=payload.len()].copy_from_slice(payload);
+        Self { len: payload.len() as u8 + 1, bytes }
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+
+    pub(crate) fn is_global(&self) -> bool {
+        self.bytes[0] == GLOBAL
+    }
+}
+
+/// The kind alone.
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.bytes[0] {
+            GLOBAL => "Identity(global)",
+            IPV4 | IPV6 => "Identity(ip)",
+            TEXT => "Identity(text)",
+            _ => "Identity(combined)",
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! One primary's circuit breaker: when to stop asking it, and when to test it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Late calls and lost connections in a row that open the breaker. One alone
+/// is a hiccup, and costs only its own requests.
+const STRIKES: u8 = 3;
+/// Between tests of a node that is not known to be well.
+const RETRY: Duration = Duration::from_millis(200);
+/// Between tests of an idle node, so that its health is known without traffic.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A breaker that opens again this soon after closing is not tested at once.
+const SETTLED: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Breaker {
+    open: bool,
+    strikes: u8,
+    closed_at: Option<Instant>,
+    next_probe: Instant,
+}
+
+impl Breaker {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { open: false, strikes: 0, closed_at: None, next_probe: now }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.open
+    }
+
+    /// When the node is next to be connected to or probed, if it is idle by then.
+    pub(super) fn next_probe(&self) -> Instant {
+        self.next_probe
+    }
+
+    pub(super) fn probing(&mut self, now: Instant) {
+        self.next_probe = now + RETRY;
+    }
+
+    pub(super) fn probe_now(&mut self, now: Instant) {
+        self.next_probe = now;
+    }
+
+    /// A request was answered in time. Only a probe closes the breaker: it
+    /// always writes, and a denial gets through a node that cannot.
+    pub(super) fn answered(&mut self) {
+        self.strikes = 0;
+    }
+
+    pub(super) fn probe_passed(&mut self, now: Instant) {
+        if std::mem::take(&mut self.open) {
+            self.closed_at = Some(now);
+        }
+        self.next_probe = now + HEARTBEAT;
+    }
+
+    /// Counts a sign of trouble. Says whether the breaker should be open.
+    pub(super) fn strike(&mut self) -> bool {
+        self.strikes = self.strikes.saturating_add(1);
+        self.open || self.strikes >= STRIKES
+    }
+
+    pub(super) fn trip(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.open, true) {
+            let flapping = self.closed_at.is_some_and(|closed| now < closed + SETTLED);
+            self.next_probe = if flapping { now + RETRY } else { now };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_strikes_in_a_row_open_it() {
+        let mut breaker = Breaker::new(Instant::now());
+        assert!(!breaker.strike() && !breaker.strike());
+        breaker.answered();
+        assert!(!breaker.strike() && !breaker.strike());
+        assert!(breaker.strike());
+    }
+
+    #[test]
+    fn a_flapping_node_is_tested_after_a_pause() {
+        let now = Instant::now();
+        let mut breaker = Breaker::new(now);
+        breaker.trip(now);
+        assert_eq!(breaker.next_probe(), now);
+        breaker.answered();
+        assert!(breaker.is_open());
+        breaker.probe_passed(now);
+        assert!(!breaker.is_open());
+        breaker.trip(now + HEARTBEAT);
+        assert_eq!(breaker.next_probe(), now + HEARTBEAT + RETRY);
+    }
+}

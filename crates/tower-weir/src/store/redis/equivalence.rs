@@ -1,0 +1,167 @@
+//! The Lua script on a real server against the Rust arithmetic, step by step.
+
+use fastrand::Rng;
+use weir_testkit::Server;
+
+use super::script;
+use crate::bucket::{Action, Level, MAX_DEBT, MAX_WAIT, Op, Quota, SECOND, Stored};
+
+const YEAR: u64 = 365 * 86_400 * SECOND;
+
+/// Runs ahead of the unchanged script and gives it the clock in `ARGV[3]`.
+/// Expiries are kept beside the keys, and take effect by that clock.
+const FAKE_CLOCK: &str = r"
+local real, clock = redis, tonumber(ARGV[3])
+local ms = math.floor(clock / 1000)
+for _, key in ipairs(KEYS) do
+  if tonumber(real.call('GET', key .. ':expires') or ms) < ms then real.call('DEL', key, key .. ':expires') end
+end
+local function fake(command, key, value, unit, at)
+  if command == 'TIME' then
+    return { string.format('%d', math.floor(clock / 1e6)), string.format('%d', clock % 1e6) }
+  elseif command == 'SET' then
+    assert(unit == 'PXAT' and type(at) == 'string' and at:match('^%d+$'), 'a plain integer expiry')
+    return real.call('MSET', key, value, key .. ':expires', at)
+  elseif command == 'PTTL' then
+    return (real.call('GET', key .. ':expires') or ms - 2) - ms
+  elseif command == 'DEL' then
+    return real.call('DEL', key, key .. ':expires')
+  end
+  return real.call(command, key)
+end
+local redis, ARGV = { call = fake, pcall = fake }, { ARGV[1] }
+";
+
+/// Spread evenly over the orders of magnitude.
+fn any_size(rng: &mut Rng, most: u64) -> u64 {
+    let limit = (most as f64).powf(rng.f64()) as u64;
+    rng.u64(limit / 2..=limit).clamp(1, most.max(1))
+}
+
+fn any_quota(rng: &mut Rng) -> Quota {
+    let quota = match rng.u8(..8) {
+        0 => Quota::every(1, YEAR).burst(rng.u64(1..=10)),
+        1 => Quota::per_second(1_000_000_000).burst(any_size(rng, 1_000_000_000_000)),
+        2 => Quota::every(1_000_000_000_000 - rng.u64(..9), YEAR - rng.u64(..9)),
+        3 | 4 => Quota::per_second(rng.u64(1..20)).burst(rng.u64(1..30)),
+        _ => {
+            let tokens = any_size(rng, 1_000_000_000_000);
+            Quota::every(tokens, any_size(rng, YEAR)).burst(any_size(rng, tokens * 4))
+        }
+    };
+    Quota { windowed: rng.u8(..4) == 0, ..quota }.lowered_into_range()
+}
+
+fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
+    let near = |rng: &mut Rng| now + any_size(rng, quota.refill_time()) - quota.refill_time() / 8;
+    let action = match if plain { 0 } else { rng.u8(..20) } {
+        0..=8 => Action::Take { max_wait: 0 },
+        9..=11 => Action::Take { max_wait: any_size(rng, MAX_WAIT) },
+        12..=14 => Action::Charge,
+        15..=18 => Action::Refund { until: near(rng), due: rng.bool().then(|| near(rng)) },
+        _ => Action::Reset,
+    };
+    let cost = match rng.u8(..12) {
+        0 => 0,
+        1 => quota.burst,
+        2 => any_size(rng, MAX_DEBT),
+        3..=6 => rng.u64(1..=quota.burst),
+        _ => any_size(rng, quota.burst),
+    };
+    let mut op = Op::new(quota, action, cost);
+    if rng.u8(..12) == 0 {
+        op.floor =
+            (rng.u64(1..=quota.burst), if quota.windowed { 0 } else { rng.u64(..quota.period) });
+    }
+    op
+}
+
+fn next_time(rng: &mut Rng, now: u64, quota: &Quota, stored: Option<&Stored>) -> u64 {
+    let next = match (rng.u8(..16), stored) {
+        (0, _) => now,
+        (1, _) => now - rng.u64(..2_000),
+        (2, _) => now - any_size(rng, YEAR),
+        (3, _) => now + any_size(rng, 3 * YEAR),
+        (4, Some(stored)) => stored.expires * 1_000 + rng.u64(..3_000) - 1_000,
+        (5, Some(stored)) => {
+            let wait = stored.level.time_until(&stored.quota, stored.level.used - 1);
+            stored.level.at + wait - rng.u64(..2)
+        }
+        _ => now + any_size(rng, quota.refill_time() / 2 + 1),
+    };
+    // Years 2000 to 2150, within which the script is exact.
+    if (30 * YEAR..180 * YEAR).contains(&next) { next } else { 57 * YEAR }
+}
+
+/// Runs a group `times` over in Rust, as the script does in one go.
+fn run_in_rust(
+    buckets: &mut [Option<Stored>],
+    group: &[(usize, Op)],
+    times: u16,
+    now: u64,
+) -> (Vec<Level>, u16) {
+    let found: Vec<_> =
+        group.iter().map(|(key, op)| op.load(buckets[*key].as_ref(), now)).collect();
+    let fits = |ahead: &u16| {
+        group
+            .iter()
+            .zip(&found)
+            .all(|((_, op), level)| op.fits(&op.applied(*level, (*ahead).into())))
+    };
+    let admitted = (0..times).take_while(fits).count() as u16;
+    for ((key, op), level) in group.iter().zip(&found) {
+        buckets[*key] =
+            op.store(buckets[*key].as_ref(), level, op.applied(*level, admitted.into()), now);
+    }
+    (found, admitted)
+}
+
+#[test]
+fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
+    let server = Server::start();
+    let sha: String = server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{}", script::SOURCE)]);
+    let mut connection = server.connection().unwrap();
+    let (mut admitted_groups, mut denied_groups) = (0, 0);
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let key = |index: usize| format!("{seed}:{index}");
+        let mut quotas = [(); 3].map(|()| any_quota(rng));
+        let (mut buckets, mut now) = ([None; 3], 57 * YEAR + rng.u64(..YEAR));
+        for step in 0..60 {
+            let focus = rng.usize(..3);
+            if rng.u8(..8) == 0 {
+                quotas[focus] = any_quota(rng);
+            }
+            now = next_time(rng, now, &quotas[focus], buckets[focus].as_ref());
+            let (mut keys, mut input, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+            for _ in 0..rng.u8(1..4) {
+                let times = if rng.u8(..4) == 0 { rng.u16(2..40) } else { 1 };
+                let group: Vec<_> = (0..rng.usize(1..4).min(rng.usize(1..4)))
+                    .map(|offset| (focus + offset) % 3)
+                    .map(|index| (index, any_op(rng, quotas[index], now, times > 1)))
+                    .collect();
+                keys.extend(group.iter().map(|(index, _)| key(*index)));
+                script::encode(group.iter().map(|(_, op)| op), times, &mut input);
+                let (found, admitted) = run_in_rust(&mut buckets, &group, times, now);
+                *(if admitted > 0 { &mut admitted_groups } else { &mut denied_groups }) += 1;
+                expected
+                    .extend(group.iter().zip(found).map(|((_, op), level)| (*op, level, admitted)));
+            }
+            let mut call = redis::cmd("EVALSHA");
+            call.arg(&sha).arg(keys.len()).arg(&keys).arg(input.as_slice()).arg("").arg(now);
+            let reply: Vec<u8> = call.query(&mut connection).unwrap();
+            let mut reply = reply.as_slice();
+            for (op, level, admitted) in expected {
+                let found =
+                    script::decode(&mut reply, &op).map(|found| (found.level, found.admitted));
+                assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {op:?}");
+            }
+            let expiries = (0..3).map(|index| key(index) + ":expires").collect::<Vec<_>>();
+            let expiries: Vec<Option<u64>> =
+                redis::cmd("MGET").arg(expiries).query(&mut connection).unwrap();
+            let in_rust = buckets.map(|stored| stored.map(|stored| stored.expires));
+            assert_eq!(expiries, in_rust, "seed {seed}, step {step}");
+        }
+    }
+    assert!(admitted_groups > 5_000 && denied_groups > 5_000, "{admitted_groups}, {denied_groups}");
+}

@@ -1,0 +1,151 @@
+//! The state of each primary, for programs, logs and metrics alike.
+
+use tokio::sync::watch;
+
+use crate::{StoreError, telemetry};
+
+/// A limiter's view of Redis at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    nodes: Vec<NodeHealth>,
+    instances: u32,
+    pub(crate) version: u64,
+}
+
+impl Health {
+    /// Whether every primary is deciding. Always true without Redis.
+    pub fn is_healthy(&self) -> bool {
+        self.nodes.iter().all(NodeHealth::is_up)
+    }
+
+    /// The primaries, or the first URL's address until they are known.
+    pub fn nodes(&self) -> &[NodeHealth] {
+        &self.nodes
+    }
+
+    /// The number that [`Fallback::Split`](crate::Fallback::Split) divides by.
+    pub fn instances(&self) -> u32 {
+        self.instances
+    }
+}
+
+/// One Redis primary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeHealth {
+    address: String,
+    /// `None` until the first attempt to reach it has ended.
+    state: Option<Result<(), StoreError>>,
+}
+
+impl NodeHealth {
+    /// Host and port. It is the `node` label of `weir_breaker_open`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Whether it is deciding. While first connecting it is not up and has no error.
+    pub fn is_up(&self) -> bool {
+        self.state == Some(Ok(()))
+    }
+
+    /// Why its breaker is open, if it is.
+    pub fn error(&self) -> Option<&StoreError> {
+        self.state.as_ref()?.as_ref().err()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Board {
+    health: watch::Sender<Health>,
+    instances_are_fixed: bool,
+}
+
+impl Board {
+    pub(crate) fn new(instances: Option<u32>) -> Self {
+        let health = Health { nodes: Vec::new(), instances: instances.unwrap_or(1), version: 0 };
+        Self { health: watch::Sender::new(health), instances_are_fixed: instances.is_some() }
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
+    }
+
+    pub(crate) fn instances(&self) -> u32 {
+        self.health.borrow().instances
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Health) -> bool) {
+        self.health.send_if_modified(|health| {
+            let changed = change(health);
+            health.version += u64::from(changed);
+            changed
+        });
+    }
+
+    pub(super) fn count_instances(&self, count: u32) {
+        if !self.instances_are_fixed {
+            self.update(|health| std::mem::replace(&mut health.instances, count) != count);
+        }
+    }
+
+    /// Sets which nodes there are. Those that stay keep their state.
+    pub(super) fn track(&self, addresses: impl IntoIterator<Item = String>) {
+        let mut addresses: Vec<String> = addresses.into_iter().collect();
+        addresses.sort();
+        let mut gone = Vec::new();
+        self.update(|health| {
+            if health.nodes.iter().map(|node| &node.address).eq(&addresses) {
+                return false;
+            }
+            gone = std::mem::take(&mut health.nodes);
+            for address in addresses {
+                let known = gone.iter().position(|node| node.address == address);
+                let state = known.and_then(|index| gone.swap_remove(index).state);
+                health.nodes.push(NodeHealth { address, state });
+            }
+            true
+        });
+        for node in gone.iter().filter(|node| node.error().is_some()) {
+            tracing::info!(
+                node = node.address,
+                "Redis node is replaced; other nodes have its keys"
+            );
+            telemetry::breaker(&node.address, false);
+        }
+    }
+
+    /// Records a node's state, and logs it if that is a transition.
+    pub(super) fn report(&self, address: &str, state: Result<(), StoreError>) {
+        let kind = |state: &Result<(), StoreError>| state.as_ref().err().map(|error| error.fault);
+        let mut before = None;
+        self.update(|health| {
+            let Some(node) = health.nodes.iter_mut().find(|node| node.address == address) else {
+                return false;
+            };
+            let changed = node.state.as_ref().map(kind) != Some(kind(&state));
+            before = Some((node.error().is_some(), changed));
+            if changed {
+                node.state = Some(state.clone());
+            }
+            changed
+        });
+        let Some((was_down, changed)) = before else { return };
+        telemetry::breaker(address, state.is_err());
+        match state {
+            Err(error) if !was_down => tracing::warn!(
+                node = address,
+                kind = error.kind(),
+                cause = %error,
+                "Redis node is down; its keys are decided by the fallback"
+            ),
+            Err(error) if changed => tracing::debug!(
+                node = address,
+                kind = error.kind(),
+                cause = %error,
+                "Redis node is still down"
+            ),
+            Ok(()) if was_down => tracing::info!(node = address, "Redis node has recovered"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Redis key names: `prefix:{digest}:limit`. Part of the stored format.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest as _, Sha256};
+
+use crate::{ConfigError, store::Name};
+
+pub(super) const SLOTS: usize = 16_384;
+
+/// 128 bits in unpadded base64url. It is the key's hash tag, so one identity's
+/// buckets share a Cluster slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Digest([u8; 22]);
+
+impl Digest {
+    pub(super) fn of_bits(bits: &[u8; 16]) -> Self {
+        let mut text = [0; 22];
+        let written = URL_SAFE_NO_PAD.encode_slice(bits, &mut text);
+        debug_assert_eq!(written, Ok(text.len()));
+        Self(text)
+    }
+
+    pub(super) fn slot(&self) -> usize {
+        usize::from(crc16::State::<crc16::XMODEM>::calculate(&self.0)) % SLOTS
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        std::str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Keys {
+    prefix: String,
+    secret: Option<Hmac<Sha256>>,
+}
+
+impl Keys {
+    pub(crate) fn new(prefix: &str, secret: Option<&[u8]>) -> Result<Self, ConfigError> {
+        let fit = |byte: u8| byte.is_ascii_graphic() && !b"{}".contains(&byte);
+        if prefix.is_empty() || prefix.len() > 128 || !prefix.bytes().all(fit) {
+            return Err(ConfigError::new(format!(
+                "the prefix {prefix:?} must be 1 to 128 visible ASCII characters, without braces"
+            )));
+        }
+        let keyed =
+            |secret: &[u8]| Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty());
+        let secret = secret
+            .map(|secret| keyed(secret).ok_or_else(|| ConfigError::new("the secret is empty")))
+            .transpose()?;
+        Ok(Self { prefix: prefix.to_owned(), secret })
+    }
+
+    /// The first half of SHA-256, or of HMAC-SHA-256 under the secret.
+    pub(crate) fn digest(&self, identity: &[u8]) -> Digest {
+        let hash = match &self.secret {
+            Some(secret) => secret.clone().chain_update(identity).finalize().into_bytes(),
+            None => Sha256::digest(identity),
+        };
+        let mut bits = [0; 16];
+        bits.copy_from_slice(&hash[..16]);
+        Digest::of_bits(&bits)
+    }
+
+    pub(super) fn write(&self, digest: &Digest, name: &Name, key: &mut Vec<u8>) {
+        key.clear();
+        for part in [self.prefix.as_bytes(), b":{", &digest.0, b"}:", name.as_str().as_bytes()] {
+            key.extend_from_slice(part);
+        }
+    }
+}

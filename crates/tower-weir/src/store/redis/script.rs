@@ -1,0 +1,78 @@
+//! The wire format of `bucket.lua`. All little-endian; counts and times are doubles.
+//!
+//! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
+//! With `EXTRA` there follow limit, due, floor and floor credit. Its reply is
+//! notes (1), times admitted (2), then the used, credit and time it found.
+
+use std::sync::LazyLock;
+
+use bytes::{Buf, BufMut};
+
+use crate::bucket::{Action, Level, Op};
+
+pub(super) const SOURCE: &str = include_str!("bucket.lua");
+pub(super) static SHA1: LazyLock<String> =
+    LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
+
+const WINDOWED: u8 = 4;
+const EXTRA: u8 = 8;
+/// The next entry is of the same group.
+const MORE: u8 = 16;
+
+const NO_TIME: u8 = 1;
+const FOREIGN: u8 = 2;
+
+pub(super) const REPLY_LEN: usize = 27;
+
+/// Appends a group that is to be admitted as many of `times` as fit.
+pub(super) fn encode<'a>(
+    ops: impl ExactSizeIterator<Item = &'a Op>,
+    times: u16,
+    out: &mut Vec<u8>,
+) {
+    let count = ops.len();
+    for (index, op) in ops.enumerate() {
+        let (mut flags, limit, due) = match op.action {
+            Action::Take { max_wait } => (0, max_wait, 0.0),
+            Action::Charge => (1, 0, 0.0),
+            Action::Refund { until, due } => (2, until, due.map_or(-1.0, |due| due as f64)),
+            Action::Reset => (3, 0, 0.0),
+        };
+        let extra = [limit as f64, due, op.floor.0 as f64, op.floor.1 as f64];
+        flags |= if op.quota.windowed { WINDOWED } else { 0 };
+        flags |= if extra == [0.0; 4] { 0 } else { EXTRA };
+        flags |= if index + 1 < count { MORE } else { 0 };
+        out.put_u8(flags);
+        out.put_u16_le(times);
+        for number in [op.quota.tokens, op.quota.period, op.quota.burst, op.cost] {
+            out.put_f64_le(number as f64);
+        }
+        if flags & EXTRA != 0 {
+            extra.into_iter().for_each(|number| out.put_f64_le(number));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Found {
+    pub(super) level: Level,
+    pub(super) admitted: u16,
+    /// The server refused `TIME`.
+    pub(super) no_time: bool,
+    /// The key held something else, which was replaced.
+    pub(super) foreign: bool,
+}
+
+/// Reads one entry's reply, or `None` if it is not one that the script gives for `op`.
+pub(super) fn decode(reply: &mut &[u8], op: &Op) -> Option<Found> {
+    let (notes, admitted) = (reply.try_get_u8().ok()?, reply.try_get_u16_le().ok()?);
+    let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
+    let level = Level { used: number()?, credit: number()?, at: number()? };
+    let sane = level.used < 1 << 48 && level.credit < op.quota.period && level.at < 1 << 53;
+    (sane && (admitted == 0 || op.fits(&level))).then_some(Found {
+        level,
+        admitted,
+        no_time: notes & NO_TIME != 0,
+        foreign: notes & FOREIGN != 0,
+    })
+}

@@ -1,0 +1,177 @@
+//! Where Redis is and who we are to it, from URLs. No error here repeats a URL,
+//! which may hold a password.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use crate::ConfigError;
+
+/// A password for Redis, and the ACL user that it belongs to.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    pub(super) user: Option<Vec<u8>>,
+    pub(super) password: Vec<u8>,
+}
+
+impl Credentials {
+    /// The password of an ACL user.
+    pub fn new(user: impl Into<Vec<u8>>, password: impl Into<Vec<u8>>) -> Self {
+        Self { user: Some(user.into()), password: password.into() }
+    }
+
+    /// The password of the user that the URL names, or else of the default user.
+    pub fn password(password: impl Into<Vec<u8>>) -> Self {
+        Self { user: None, password: password.into() }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    /// A name or an IP address, without brackets.
+    pub(super) host: String,
+    pub(super) port: u16,
+}
+
+impl Address {
+    /// An address as a node announces it. No host means the announcer's own.
+    pub(super) fn announced(host: &str, port: u16, by: &Self) -> Option<Self> {
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let host = if host.is_empty() || host == "?" { &by.host } else { host };
+        let fit = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
+        (host.len() <= 255 && host.bytes().all(fit)).then(|| Self { host: host.to_owned(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Target {
+    /// Never empty.
+    pub(super) seeds: Vec<Address>,
+    pub(crate) tls: bool,
+    pub(super) database: u32,
+    pub(super) credentials: Option<Credentials>,
+}
+
+impl Target {
+    pub(crate) fn parse(urls: &[String]) -> Result<Self, ConfigError> {
+        let mut parsed = urls.iter().enumerate().map(|(index, url)| {
+            parse_url(url.trim()).map_err(|cause| match urls.len() {
+                1 => ConfigError::new(format!("the Redis URL {cause}")),
+                _ => ConfigError::new(format!("Redis URL {} {cause}", index + 1)),
+            })
+        });
+        let mut target =
+            parsed.next().ok_or_else(|| ConfigError::new("no Redis URL is given"))??;
+        for other in parsed {
+            let other = other?;
+            let credentials = target.credentials.as_ref().zip(other.credentials.as_ref());
+            if (other.tls, other.database) != (target.tls, target.database)
+                || credentials.is_some_and(|(ours, theirs)| ours != theirs)
+            {
+                return Err(ConfigError::new(
+                    "the Redis URLs differ in scheme, database or credentials",
+                ));
+            }
+            target.credentials = target.credentials.or(other.credentials);
+            target.seeds.extend(other.seeds);
+        }
+        Ok(target)
+    }
+
+    pub(super) fn first(&self) -> &Address {
+        &self.seeds[0]
+    }
+}
+
+fn parse_url(text: &str) -> Result<Target, String> {
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
+    let tls = match scheme.to_ascii_lowercase().as_str() {
+        "redis" | "valkey" => false,
+        "rediss" | "valkeys" => true,
+        _ => return Err("must start with redis:// or rediss://".into()),
+    };
+    let userinfo = rest.rsplit_once('@').map_or("", |(userinfo, _)| userinfo);
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    if userinfo.contains(['@', '/', '#', '?']) || !userinfo.split('%').skip(1).all(is_escape) {
+        return Err("has a special character in its user or password: percent-encode it \
+                    (@ is %40, / is %2F, # is %23, ? is %3F, % is %25)"
+            .into());
+    }
+    let url = Url::parse(text).map_err(|error| format!("is malformed: {error}"))?;
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err("takes no options after ? or #".into());
+    }
+    let host = match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        Some(host) => host.to_string(),
+        None => return Err("has no host".into()),
+    };
+    let database = match url.path().trim_matches('/') {
+        "" => 0,
+        path => path.parse().map_err(|_| "has a path that is not a database number")?,
+    };
+    let decode = |text: &str| percent_decode_str(text).collect::<Vec<u8>>();
+    let credentials = (!userinfo.is_empty()).then(|| Credentials {
+        user: Some(decode(url.username())).filter(|user| !user.is_empty()),
+        password: decode(url.password().unwrap_or_default()),
+    });
+    let seeds = vec![Address { host, port: url.port().unwrap_or(6379) }];
+    Ok(Target { seeds, tls, database, credentials })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(urls: &[&str]) -> Result<Target, ConfigError> {
+        Target::parse(&urls.iter().map(|url| url.to_string()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_url_gives_seeds_database_and_decoded_credentials() {
+        let target = parse(&["rediss://app:p%40%2F%23%25@[::1]:7000/2", "rediss://b/2"]).unwrap();
+        let seeds: Vec<_> = target.seeds.iter().map(Address::to_string).collect();
+        assert_eq!(seeds, ["[::1]:7000", "b:6379"]);
+        assert_eq!((target.tls, target.database), (true, 2));
+        assert_eq!(target.credentials, Some(Credentials::new("app", "p@/#%")));
+        assert!(!format!("{target:?}").contains("112"), "no password bytes");
+    }
+
+    #[test]
+    fn a_bad_url_names_the_cause_and_never_the_password() {
+        for (url, cause) in [
+            ("redis://:hunter@2@host", "percent-encode"),
+            ("redis://:hunter/2@host", "percent-encode"),
+            ("redis://:hunter#2@host", "percent-encode"),
+            ("redis://:hunter%2@host", "percent-encode"),
+            ("http://:hunter@host", "must start with redis://"),
+            ("localhost:6379", "must start with redis://"),
+            ("redis://:hunter@host:port", "port"),
+            ("redis://", "no host"),
+            ("redis://:hunter@host/zero", "database number"),
+            ("redis://host?password=hunter", "no options"),
+        ] {
+            let error = parse(&[url]).unwrap_err().to_string();
+            assert!(error.contains(cause) && !error.contains("hunter"), "{url}: {error}");
+        }
+        assert!(parse(&[]).is_err());
+        assert!(parse(&["redis://a", "rediss://b"]).is_err());
+    }
+}

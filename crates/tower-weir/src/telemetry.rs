@@ -1,0 +1,103 @@
+//! The metrics. Without the `metrics-025` feature, recording does nothing.
+#![cfg_attr(not(feature = "metrics-025"), allow(unused_variables))]
+
+use std::time::Duration;
+
+use crate::error::Fault;
+
+/// The `outcome` and `source` labels, indexed by `DecisionCounters::count`.
+#[cfg(feature = "metrics-025")]
+const OUTCOMES: [&str; 3] = ["allowed", "denied", "shadow_denied"];
+#[cfg(feature = "metrics-025")]
+const SOURCES: [&str; 4] = ["redis", "memory", "cache", "fallback"];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outcome {
+    Allowed,
+    Denied,
+    ShadowDenied,
+}
+
+/// Who made a [`Decision`](crate::Decision).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// The shared bucket in Redis.
+    Redis,
+    /// The bucket of a limiter that has no Redis.
+    Memory,
+    /// This instance, which knew from Redis's recent answers what it would say.
+    Cache,
+    /// The limit's [`Fallback`](crate::Fallback), because Redis did not answer.
+    Fallback,
+}
+
+/// One limit's series of `weir_decisions_total`.
+///
+/// It keeps keys and not counters, so a recorder installed late still gets them.
+#[derive(Debug, Default)]
+pub(crate) struct DecisionCounters {
+    #[cfg(feature = "metrics-025")]
+    keys: [[std::sync::OnceLock<Box<metrics::Key>>; SOURCES.len()]; OUTCOMES.len()],
+}
+
+impl DecisionCounters {
+    pub(crate) fn count(&self, limit: &str, outcome: Outcome, source: Source) {
+        #[cfg(feature = "metrics-025")]
+        {
+            static METADATA: metrics::Metadata<'static> =
+                metrics::Metadata::new(module_path!(), metrics::Level::INFO, None);
+            let (outcome, source) = (outcome as usize, source as usize);
+            let key = self.keys[outcome][source].get_or_init(|| {
+                let labels = vec![
+                    metrics::Label::new("limit", limit.to_owned()),
+                    metrics::Label::new("outcome", OUTCOMES[outcome]),
+                    metrics::Label::new("source", SOURCES[source]),
+                ];
+                Box::new(metrics::Key::from_parts("weir_decisions_total", labels))
+            });
+            metrics::with_recorder(|recorder| recorder.register_counter(key, &METADATA))
+                .increment(1);
+        }
+    }
+}
+
+pub(crate) fn describe() {
+    #[cfg(feature = "metrics-025")]
+    {
+        metrics::describe_counter!("weir_decisions_total", "Rate limit decisions.");
+        metrics::describe_histogram!(
+            "weir_redis_call_duration_seconds",
+            "Round trip of one batch of checks to Redis."
+        );
+        metrics::describe_counter!("weir_redis_errors_total", "Failed Redis calls and connects.");
+        metrics::describe_gauge!("weir_breaker_open", "1 while a Redis node is not being asked.");
+        metrics::describe_gauge!("weir_local_buckets", "Buckets held in this process.");
+    }
+}
+
+pub(crate) fn redis_call(duration: Duration) {
+    #[cfg(feature = "metrics-025")]
+    metrics::histogram!("weir_redis_call_duration_seconds").record(duration);
+}
+
+pub(crate) fn redis_error(fault: Fault) {
+    #[cfg(feature = "metrics-025")]
+    metrics::counter!("weir_redis_errors_total", "kind" => fault.label()).increment(1);
+}
+
+pub(crate) fn breaker(node: &str, open: bool) {
+    #[cfg(feature = "metrics-025")]
+    metrics::gauge!("weir_breaker_open", "node" => node.to_owned()).set(u8::from(open));
+}
+
+/// Moves the count of local buckets, which is over all limiters of the process.
+pub(crate) fn local_buckets(change: isize) {
+    #[cfg(feature = "metrics-025")]
+    {
+        use std::sync::atomic::{AtomicIsize, Ordering};
+        static TOTAL: AtomicIsize = AtomicIsize::new(0);
+        let total = TOTAL.fetch_add(change, Ordering::Relaxed) + change;
+        metrics::gauge!("weir_local_buckets").set(total as f64);
+    }
+}

@@ -1,0 +1,51 @@
+//! A private CA, and one certificate from it that serves both ends.
+
+use std::{fs, path::PathBuf};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::Port;
+
+/// PEM files in a temporary directory: `ca.pem`, `cert.pem` and `key.pem`.
+#[derive(Debug)]
+pub struct Certificates(TempDir);
+
+impl Certificates {
+    /// Issues a certificate for these host names and addresses.
+    pub fn issue(names: &[&str]) -> Self {
+        let issue = || -> Result<Self, Box<dyn std::error::Error>> {
+            let mut ca = CertificateParams::default();
+            ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            ca.distinguished_name.push(DnType::CommonName, "test CA");
+            let (ca, key) =
+                (CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?, KeyPair::generate()?);
+            let names: Vec<String> = names.iter().map(|name| (*name).to_owned()).collect();
+            let certificate = CertificateParams::new(names)?.signed_by(&key, &ca)?;
+            let files = Self(TempDir::new()?);
+            fs::write(files.path("ca"), ca.pem())?;
+            fs::write(files.path("cert"), certificate.pem())?;
+            fs::write(files.path("key"), key.serialize_pem())?;
+            Ok(files)
+        };
+        issue().expect("test certificates")
+    }
+
+    /// The file `ca`, `cert` or `key`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name).with_extension("pem")
+    }
+
+    /// The text of `ca`, `cert` or `key`.
+    pub fn pem(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).expect("the file is ours")
+    }
+
+    /// Server configuration for TLS on `port`, with client certificates required.
+    pub fn redis_config(&self, port: &Port) -> String {
+        let [ca, cert, key] = ["ca", "cert", "key"].map(|name| self.path(name));
+        format!(
+            "tls-port {port}\ntls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n"
+        )
+    }
+}

@@ -1,0 +1,48 @@
+//! Ports that stay free while their server is down.
+
+use std::{
+    fmt,
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+};
+
+/// A Cluster node also listens this far above its port.
+const BUS_OFFSET: u16 = 10_000;
+
+/// A reserved TCP port on loopback.
+///
+/// It is below the ephemeral range, so no outgoing connection takes it, and its
+/// UDP twin is held as a lock against other tests, in other processes too.
+#[derive(Debug)]
+pub struct Port {
+    number: u16,
+    _lock: UdpSocket,
+}
+
+impl Port {
+    /// Finds one.
+    pub fn reserve() -> Self {
+        let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+        let reserve = |number| {
+            let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            (is_free(number) && is_free(number + BUS_OFFSET))
+                .then_some(Self { number, _lock: lock })
+        };
+        (0..1_000).find_map(|_| reserve(fastrand::u16(12_000..22_000))).expect("a free port")
+    }
+
+    /// The port number.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// `127.0.0.1` and the port.
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.number).into()
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number.fmt(f)
+    }
+}
