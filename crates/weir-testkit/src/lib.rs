@@ -6,6 +6,7 @@
 
 mod certificates;
 mod cluster;
+mod log;
 mod port;
 mod process;
 mod proxy;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::Certificates;
 pub use cluster::Cluster;
+pub use log::Log;
 pub use port::Port;
 pub use process::Process;
 pub use proxy::{Fault, Proxy};

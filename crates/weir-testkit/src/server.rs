@@ -70,12 +70,6 @@ impl Server {
         self.process = Some(process);
     }
 
-    /// Moves it to another port, as a pod moves to another address. It is left stopped.
-    pub fn relocate(&mut self) {
-        self.kill();
-        self.port = Port::reserve();
-    }
-
     /// `SIGKILL`.
     pub fn kill(&mut self) {
         self.process = None;

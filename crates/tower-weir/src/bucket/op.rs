@@ -132,7 +132,7 @@ impl Op {
         now: u64,
     ) -> Option<Stored> {
         let stored = stored.filter(|stored| !stored.is_expired(now));
-        let unchanged = left.used == found.used;
+        let unchanged = left.used == found.used && self.action != Action::Reset;
         if left.used == 0 {
             return stored.copied().filter(|_| unchanged);
         }

@@ -146,7 +146,7 @@ local function run(index, position, times)
       local packed = struct.pack('>BI7I6I6', 0xB1, at, left, fraction - fraction % 1)
       call('SET', key, packed, 'PXAT', string.format('%d', expires))
     end
-  elseif value and (used > 0 or note >= 2) then
+  elseif value and (used > 0 or note >= 2 or action == 3) then
     call('DEL', key)
   end
 

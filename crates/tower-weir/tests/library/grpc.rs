@@ -1,0 +1,79 @@
+//! tonic on both ends of a real connection.
+
+use std::time::Instant;
+
+use tonic::{
+    Code,
+    transport::{Channel, Server, server::TcpIncoming},
+};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_types::StatusExt;
+use tower::Layer;
+use tower_weir::{Fallback, Limit, OnMissing, Quota, RateLimitLayer, key};
+
+use crate::support::*;
+
+async fn serve(layer: RateLimitLayer) -> Channel {
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let health = tonic_health::server::health_reporter().1;
+    tokio::spawn(Server::builder().layer(layer).add_service(health).serve_with_incoming(incoming));
+    Channel::from_shared(url).unwrap().connect().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_tonic_client_sees_resource_exhausted_with_retry_info() {
+    let redis = weir_testkit::Server::start();
+    let layer = RateLimitLayer::new(ready(on(redis.url())).await, Quota::per_hour(1));
+    let (mut client, started) = (HealthClient::new(serve(layer).await), Instant::now());
+    let allowed = client.check(HealthCheckRequest::default()).await.unwrap();
+    assert_eq!(allowed.metadata().get("ratelimit").unwrap(), r#""default";r=0;t=3600"#);
+
+    let status = client.check(HealthCheckRequest::default()).await.unwrap_err();
+    assert_eq!(
+        (status.code(), status.message()),
+        (Code::ResourceExhausted, "rate limit exceeded: default")
+    );
+    let delay = status.get_details_retry_info().unwrap().retry_delay.unwrap();
+    assert!((ms(3_600_000) - started.elapsed()..=ms(3_600_000)).contains(&delay));
+    assert_eq!(
+        status.metadata().get("grpc-retry-pushback-ms").unwrap(),
+        &delay.as_millis().to_string()
+    );
+}
+
+#[tokio::test]
+async fn every_refusal_has_its_grpc_code() {
+    let down = weir_testkit::Server::stopped("");
+    let closed = RateLimitLayer::new(
+        on(down.url()).build().unwrap(),
+        policy([once("a").fallback(Fallback::Deny)]),
+    );
+    let keyed = in_memory(policy([once("a").key(key::bearer()).on_missing(OnMissing::Reject)]));
+    for (layer, code, pushback) in [
+        (closed, Code::Unavailable, Some("1000")),
+        (keyed, Code::InvalidArgument, None),
+        (in_memory(Quota::per_second(0)), Code::ResourceExhausted, Some("-1")),
+    ] {
+        let status = HealthClient::new(serve(layer).await)
+            .check(HealthCheckRequest::default())
+            .await
+            .unwrap_err();
+        let seen =
+            status.metadata().get("grpc-retry-pushback-ms").map(|value| value.to_str().unwrap());
+        assert_eq!((status.code(), seen), (code, pushback));
+    }
+}
+
+#[tokio::test]
+async fn the_layer_works_around_a_channel() {
+    let channel = serve(in_memory(Quota::per_second(1_000))).await;
+    let outbound = in_memory(policy([Limit::new("vendor", Quota::per_day(2)).key(key::global())]));
+    let mut client = HealthClient::new(outbound.layer(channel));
+    for expected in [None, None, Some(Code::ResourceExhausted)] {
+        assert_eq!(
+            client.check(HealthCheckRequest::default()).await.err().map(|status| status.code()),
+            expected
+        );
+    }
+}

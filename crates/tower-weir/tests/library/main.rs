@@ -1,0 +1,15 @@
+//! The library as its users see it.
+
+mod access;
+mod cluster;
+mod fallback;
+mod grpc;
+mod identity;
+mod paths;
+mod policy;
+mod redis;
+mod responses;
+mod service;
+mod support;
+mod telemetry;
+mod waiting;

@@ -1,0 +1,101 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::{Listen, Rate, Text};
+
+const AFTER_HELP: &str = "\
+Examples:
+  weir-gateway                   try it: buckets in memory, every path answers 200
+  weir-gateway --redis redis://10.0.0.1:6379 --upstream http://127.0.0.1:3000 --rate 10/s --burst 20
+  weir-gateway --config weir.toml
+
+Environment:
+  WEIR_REDIS_URL           Redis URLs, separated by commas; overrides the config file's
+  WEIR_SECRET              keys the hash of client identities; the same on every instance
+  WEIR_SENTINEL_PASSWORD   the Sentinels' password, if it is not the URL's
+  RUST_LOG                 what to log (default: info)
+
+Signals:
+  SIGHUP reloads the limits, as a change to the file does. SIGTERM and SIGINT drain and exit.
+
+Exit codes: 2 for wrong flags or config, 1 for any other failure.";
+
+/// Puts a rate limit, shared through Redis, in front of an HTTP or gRPC service.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP, args_conflicts_with_subcommands = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    #[command(flatten)]
+    pub(crate) serve: Serve,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Print a config file as it will be applied, or say what is wrong with it
+    Check {
+        /// The config file
+        file: PathBuf,
+    },
+    /// Show one client's bucket in Redis
+    Inspect(BucketArgs),
+    /// Fill one client's bucket in Redis
+    Reset(BucketArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct BucketArgs {
+    /// The config file that the gateways run with
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) config: PathBuf,
+    /// The limit's name
+    pub(crate) limit: String,
+    /// The client: an address, a key, sha256:HEX of a key, a path, or ip:ADDRESS for a
+    /// client without a key. One for each part of a combined key, none for a global one
+    pub(crate) identity: Vec<String>,
+}
+
+/// Flags override the config file.
+#[derive(Args, Clone, Default)]
+pub(crate) struct Serve {
+    /// Read the limits and settings from a TOML file, and reload it when it changes
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// A Redis server or any node of a Cluster; repeat for more [default: buckets in memory]
+    #[arg(long, value_name = "URL")]
+    pub(crate) redis: Vec<String>,
+    /// The service to forward to [default: answer 200]
+    #[arg(long, value_name = "URL")]
+    pub(crate) upstream: Option<String>,
+    /// Where to take requests [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<Text<Listen>>,
+    /// Where to serve /metrics, /healthz and /status [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) admin: Option<Text<Listen>>,
+    /// Requests for each client IP, such as 600/min or 5/15min [default: 10/s, burst 20]
+    #[arg(long, conflicts_with = "config")]
+    pub(crate) rate: Option<Text<Rate>>,
+    /// Requests that a client may send at once [default: the count in --rate]
+    #[arg(long, conflicts_with = "config")]
+    pub(crate) burst: Option<u64>,
+    /// How to write the log, which goes to standard error
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "WEIR_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}

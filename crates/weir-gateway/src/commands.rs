@@ -1,0 +1,78 @@
+//! `check`, `inspect` and `reset`.
+
+use std::{io::Write, path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use tower_weir::{Bucket, Limiter};
+
+use crate::{Failure, cli::BucketArgs, config::Config, proxy::Proxy};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BucketAction {
+    Inspect,
+    Reset,
+}
+
+/// Writes to standard output, whose reader may have gone.
+pub(crate) fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+/// Builds all that serving would, and connects to nothing.
+pub(crate) fn check(file: &Path) -> Result<(), Failure> {
+    let effective = || -> Result<String> {
+        let config = Config::from_file(file)?;
+        config.limiter()?;
+        Proxy::new(&config)?;
+        Ok(toml::to_string(&config)?)
+    };
+    print(&effective().map_err(Failure::Input)?);
+    Ok(())
+}
+
+pub(crate) fn on_bucket(action: BucketAction, args: &BucketArgs) -> Result<(), Failure> {
+    let (limiter, bucket) = find(args).map_err(Failure::Input)?;
+    let report = || -> Result<String> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        if action == BucketAction::Reset {
+            runtime.block_on(limiter.reset(&bucket)).context("Redis")?;
+        }
+        let level = runtime.block_on(limiter.inspect(&bucket)).context("Redis")?;
+        let time = |span: Duration| {
+            humantime::format_duration(Duration::from_millis(
+                span.as_micros().div_ceil(1_000) as u64
+            ))
+        };
+        let retry_after = match level.retry_after() {
+            None if !level.is_allowed() => "never".to_owned(),
+            wait => time(wait.unwrap_or_default()).to_string(),
+        };
+        Ok(format!(
+            "limit: {}\nclient: {}\nquota: {}\nremaining: {}\nretry_after: {retry_after}\nfull_after: {}\n",
+            bucket.name(),
+            limiter.digest(&bucket.identity()),
+            bucket.quota(),
+            level.remaining(),
+            time(level.full_after()),
+        ))
+    };
+    print(&report().map_err(Failure::Runtime)?);
+    Ok(())
+}
+
+fn find(args: &BucketArgs) -> Result<(Limiter, Bucket)> {
+    let config = Config::from_file(&args.config)?;
+    ensure!(
+        config.redis.is_some(),
+        "the config has no Redis, so its buckets are inside the running gateway"
+    );
+    let unknown = || {
+        let names: Vec<&str> = config.limits().map(|limit| limit.name.as_str()).collect();
+        format!("no limit is named {:?}; there are: {}", args.limit, names.join(", "))
+    };
+    let limit = config.limits().find(|limit| limit.name == args.limit).with_context(unknown)?;
+    let words: Vec<&str> = args.identity.iter().map(String::as_str).collect();
+    let identity = limit.identity(&words, config.ipv6_prefix)?;
+    let bucket = config.policy()?.build()?.bucket(&args.limit, identity).with_context(unknown)?;
+    Ok((config.limiter()?, bucket))
+}

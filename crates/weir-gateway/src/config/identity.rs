@@ -1,0 +1,122 @@
+//! A limit's key, and how an operator names one client under it.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+use tower_weir::{
+    Identity,
+    key::{self, Key},
+};
+
+use super::values::{Header, Value};
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum KeyPart {
+    Ip,
+    Global,
+    Bearer,
+    Path,
+    Header(Header),
+}
+
+impl Value for KeyPart {
+    const EXAMPLE: &str = "ip";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        match (lower.as_str(), lower.split_once(':')) {
+            ("ip", _) => Ok(Self::Ip),
+            ("global", _) => Ok(Self::Global),
+            ("bearer", _) => Ok(Self::Bearer),
+            ("path", _) => Ok(Self::Path),
+            (_, Some((kind, name))) if kind.trim() == "header" => {
+                Header::parse(name.trim()).map(Self::Header)
+            }
+            _ => Err(format!("{text:?} is not ip, global, bearer, path or header:NAME")),
+        }
+    }
+
+    fn print(&self) -> String {
+        match self {
+            Self::Ip => "ip".to_owned(),
+            Self::Global => "global".to_owned(),
+            Self::Bearer => "bearer".to_owned(),
+            Self::Path => "path".to_owned(),
+            Self::Header(name) => format!("header:{}", name.0),
+        }
+    }
+}
+
+impl KeyPart {
+    pub(super) fn to_key(&self) -> Key {
+        match self {
+            Self::Ip => key::ip(),
+            Self::Global => key::global(),
+            Self::Bearer => key::bearer(),
+            Self::Path => key::path(),
+            Self::Header(name) => key::header(&name.0),
+        }
+    }
+
+    fn identity(&self, word: &str, ipv6_prefix: u8) -> Result<Identity> {
+        Ok(match self {
+            Self::Ip => {
+                let address =
+                    word.parse().context("the key is ip, and this client is not one IP address")?;
+                Identity::ip_with_prefix(address, ipv6_prefix)
+            }
+            Self::Global => Identity::global(),
+            Self::Path => key::path_identity(word),
+            Self::Bearer | Self::Header(_) => Identity::from_sha256(secret_hash(word)?),
+        })
+    }
+
+    /// `word` with a secret replaced by its hash, which names the same client.
+    pub(super) fn conceal(&self, word: &str) -> String {
+        match (self, secret_hash(word)) {
+            (Self::Bearer | Self::Header(_), Ok(hash)) if keyless(word).is_none() => {
+                format!("sha256:{}", hex::encode(hash))
+            }
+            _ => word.to_owned(),
+        }
+    }
+}
+
+fn secret_hash(word: &str) -> Result<[u8; 32]> {
+    let Some(digits) = word.strip_prefix("sha256:") else { return Ok(Sha256::digest(word).into()) };
+    let mut hash = [0; 32];
+    ensure!(
+        hex::decode_to_slice(digits, &mut hash).is_ok(),
+        "sha256: must be followed by 64 hex digits"
+    );
+    Ok(hash)
+}
+
+/// The address in `ip:ADDRESS`, which names a client that sent no key.
+fn keyless(word: &str) -> Option<IpAddr> {
+    word.strip_prefix("ip:")?.parse().ok()
+}
+
+/// The identity that `words` name under `key`: one word a part.
+pub(super) fn identity(key: &[KeyPart], words: &[&str], ipv6_prefix: u8) -> Result<Identity> {
+    match (key, words) {
+        ([KeyPart::Global], [] | [_]) => return Ok(Identity::global()),
+        (_, [word]) => {
+            if let Some(address) = keyless(word) {
+                return Ok(Identity::ip_with_prefix(address, ipv6_prefix));
+            }
+        }
+        _ => {}
+    }
+    if words.len() != key.len() {
+        let parts: Vec<String> = key.iter().map(Value::print).collect();
+        bail!("name the client by one word for each part of the key: {}", parts.join(" "));
+    }
+    let parts = key.iter().zip(words).map(|(part, word)| part.identity(word, ipv6_prefix));
+    parts
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .reduce(Identity::and)
+        .context("the list of keys is empty")
+}

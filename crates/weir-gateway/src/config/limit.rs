@@ -1,0 +1,166 @@
+//! One `[[limit]]`.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+use serde::{Deserialize, Serialize};
+use tower_weir::{Fallback, Identity, Limit, OnMissing, Quota, key};
+
+use super::{
+    identity::{KeyPart, identity},
+    values::{List, PathPrefix, Rate, Span, Statuses, Text, words},
+};
+
+words!(Refill { Smooth = "smooth", Window = "window" });
+words!(Missing { Ip = "ip", Skip = "skip", Reject = "reject" });
+words!(Mode { Enforce = "enforce", Shadow = "shadow" });
+words!(Without { Local = "local", Split = "split", Allow = "allow", Deny = "deny" });
+
+/// What is optional has its default filled in once the file is checked.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LimitConfig {
+    pub(crate) name: String,
+    rate: Text<Rate>,
+    burst: Option<u64>,
+    refill: Option<Text<Refill>>,
+    key: Option<List<Text<KeyPart>>>,
+    on_missing: Option<Text<Missing>>,
+    paths: Option<List<Text<PathPrefix>>>,
+    methods: Option<List<Text<Method>>>,
+    cost: Option<u64>,
+    mode: Option<Text<Mode>>,
+    fallback: Option<Text<Without>>,
+    max_wait: Option<Text<Span>>,
+    #[serde(default)]
+    refund_on: List<Text<Statuses>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    overrides: BTreeMap<String, Override>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { rate = \"100/s\", burst = 200 }")]
+struct Override {
+    rate: Text<Rate>,
+    burst: Option<u64>,
+}
+
+impl LimitConfig {
+    pub(super) fn by_ip(rate: Text<Rate>, burst: Option<u64>) -> Self {
+        Self {
+            name: "default".to_owned(),
+            rate,
+            burst,
+            refill: None,
+            key: None,
+            on_missing: None,
+            paths: None,
+            methods: None,
+            cost: None,
+            mode: None,
+            fallback: None,
+            max_wait: None,
+            refund_on: List::default(),
+            overrides: BTreeMap::new(),
+        }
+    }
+
+    fn key(&self) -> Vec<KeyPart> {
+        self.key
+            .as_ref()
+            .map_or(vec![KeyPart::Ip], |key| key.iter().map(|part| part.0.clone()).collect())
+    }
+
+    pub(crate) fn quota(&self) -> Quota {
+        self.quota_of(Override { rate: self.rate, burst: self.burst })
+    }
+
+    fn quota_of(&self, Override { rate: Text(Rate(quota)), burst }: Override) -> Quota {
+        let quota = burst.map_or(quota, |burst| quota.burst(burst));
+        if self.refill == Some(Text(Refill::Window)) { quota.windowed() } else { quota }
+    }
+
+    pub(crate) fn identity(&self, words: &[&str], ipv6_prefix: u8) -> Result<Identity> {
+        identity(&self.key(), words, ipv6_prefix)
+    }
+
+    /// An override names its client in one string, with spaces between the parts of a combined key.
+    fn words<'a>(&self, client: &'a str) -> Vec<&'a str> {
+        client.trim().splitn(self.key().len(), ' ').map(str::trim).collect()
+    }
+
+    pub(super) fn to_limit(&self, ipv6_prefix: u8) -> Result<Limit> {
+        let statuses = self.refund_on.clone();
+        let mut limit = Limit::new(&self.name, self.quota())
+            .key(match self.key().as_slice() {
+                [only] => only.to_key(),
+                parts => key::all(parts.iter().map(KeyPart::to_key)),
+            })
+            .on_missing(match self.on_missing.map(|word| word.0) {
+                None | Some(Missing::Ip) => OnMissing::Ip,
+                Some(Missing::Skip) => OnMissing::Skip,
+                Some(Missing::Reject) => OnMissing::Reject,
+            })
+            .cost(self.cost.unwrap_or(1))
+            .shadow(self.mode == Some(Text(Mode::Shadow)))
+            .max_wait(self.max_wait.map_or(Duration::ZERO, Text::get));
+        if let Some(paths) = &self.paths {
+            limit = limit.paths(paths.iter().map(Text::to_string));
+        }
+        if let Some(methods) = &self.methods {
+            limit = limit.methods(methods.iter().map(|method| method.0.clone()));
+        }
+        if let Some(Text(fallback)) = self.fallback {
+            limit = limit.fallback(match fallback {
+                Without::Local => Fallback::Local,
+                Without::Split => Fallback::Split,
+                Without::Allow => Fallback::Allow,
+                Without::Deny => Fallback::Deny,
+            });
+        }
+        if !statuses.is_empty() {
+            limit = limit.refund_on(move |status| {
+                statuses.iter().any(|set| set.0.0.contains(&status.as_u16()))
+            });
+        }
+        let mut clients = HashSet::new();
+        for (client, quota) in &self.overrides {
+            let place = || format!("limit {:?}: the override of {}", self.name, quota.rate);
+            let identity = self.identity(&self.words(client), ipv6_prefix).with_context(place)?;
+            ensure!(
+                clients.insert(identity),
+                "{}: another override names the same client",
+                place()
+            );
+            limit = limit.quota_for(identity, self.quota_of(*quota));
+        }
+        Ok(limit)
+    }
+
+    /// Spells out the defaults and hides the secrets, with no change in meaning.
+    pub(super) fn fill_defaults(&mut self) {
+        let key = self.key();
+        self.burst = Some(self.quota().capacity());
+        self.refill.get_or_insert(Text(Refill::Smooth));
+        self.on_missing.get_or_insert(Text(Missing::Ip));
+        self.cost.get_or_insert(1);
+        self.mode.get_or_insert(Text(Mode::Enforce));
+        self.fallback.get_or_insert(Text(if key == [KeyPart::Global] {
+            Without::Split
+        } else {
+            Without::Local
+        }));
+        self.max_wait.get_or_insert(Text(Span(Duration::ZERO)));
+        let concealed = self.overrides.iter().map(|(client, quota)| {
+            let words = key.iter().zip(self.words(client)).map(|(part, word)| part.conceal(word));
+            let burst = Some(self.quota_of(*quota).capacity());
+            (words.collect::<Vec<_>>().join(" "), Override { burst, ..*quota })
+        });
+        self.overrides = concealed.collect();
+        self.key = Some(List(key.into_iter().map(Text).collect()));
+    }
+}

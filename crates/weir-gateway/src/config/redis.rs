@@ -1,0 +1,184 @@
+//! `[redis]`, and the limiter that a config asks for.
+
+use std::{
+    env, fs,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tower_weir::{Credentials, Limiter, LimiterBuilder};
+
+use super::{
+    Config,
+    values::{List, Span, Text, Value},
+};
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [redis] table")]
+pub(crate) struct RedisConfig {
+    urls: List<Text<RedisUrl>>,
+    timeout: Text<Span>,
+    prefix: String,
+    sentinel_master: Option<String>,
+    instances: Option<NonZeroU32>,
+    password_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+}
+
+impl Default for RedisConfig {
+    fn default() -> Self {
+        Self {
+            urls: List::default(),
+            timeout: Text(Span(Duration::from_millis(50))),
+            prefix: "weir".to_owned(),
+            sentinel_master: None,
+            instances: None,
+            password_file: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+        }
+    }
+}
+
+/// Prints without its password.
+#[derive(Clone, PartialEq)]
+struct RedisUrl(String);
+
+impl Value for RedisUrl {
+    const EXAMPLE: &str = "redis://127.0.0.1:6379";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // Only the form is checked here. Certificates are, once the CA is known.
+        let plain = text
+            .to_ascii_lowercase()
+            .replacen("rediss:", "redis:", 1)
+            .replacen("valkeys:", "redis:", 1);
+        Limiter::redis(plain).map(|_| Self(text.to_owned())).map_err(|error| error.to_string())
+    }
+
+    fn print(&self) -> String {
+        let Some((before, host)) = self.0.rsplit_once('@') else { return self.0.clone() };
+        let (scheme, userinfo) = before.split_once("://").unwrap_or_default();
+        let user = userinfo.split_once(':').map_or("", |(user, _)| user);
+        format!("{scheme}://{user}:***@{host}")
+    }
+}
+
+/// A variable that is set and not empty.
+fn variable(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
+        Err(env::VarError::NotPresent) => Ok(None),
+        Err(env::VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
+    }
+}
+
+/// Splits only at a comma that a scheme follows, since a password may hold commas.
+fn split_urls(list: &str) -> Vec<String> {
+    let mut urls: Vec<String> = Vec::new();
+    for piece in list.split(',') {
+        match urls.last_mut() {
+            Some(url) if !piece.contains("://") => *url = format!("{url},{piece}"),
+            _ => urls.push(piece.to_owned()),
+        }
+    }
+    urls
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+impl RedisConfig {
+    /// Applies `--redis`, or else `WEIR_REDIS_URL`.
+    pub(super) fn override_urls(config: &mut Option<Self>, flags: &[String]) -> Result<()> {
+        let (source, lists) = match flags {
+            [] => ("WEIR_REDIS_URL", Vec::from_iter(variable("WEIR_REDIS_URL")?)),
+            _ => ("--redis", flags.to_vec()),
+        };
+        if !lists.is_empty() {
+            let urls = lists.iter().flat_map(|list| split_urls(list)).map(|url| url.parse());
+            let urls =
+                urls.collect::<Result<_, _>>().map_err(|cause| anyhow!("{source}: {cause}"))?;
+            config.get_or_insert_default().urls = List(urls);
+        }
+        ensure!(
+            config.as_ref().is_none_or(|redis| !redis.urls.is_empty()),
+            "[redis] has no urls, and WEIR_REDIS_URL is not set"
+        );
+        Ok(())
+    }
+
+    pub(super) fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        [&mut self.password_file, &mut self.ca_file, &mut self.cert_file, &mut self.key_file]
+            .into_iter()
+            .flatten()
+    }
+
+    /// The URLs, without passwords.
+    pub(crate) fn describe(&self) -> String {
+        self.urls.iter().map(Text::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    fn configure(&self, limiter: LimiterBuilder) -> Result<LimiterBuilder> {
+        let urls = self.urls.iter().map(|url| url.0.0.as_str());
+        let mut limiter = limiter.redis(urls).timeout(self.timeout.get()).prefix(&self.prefix);
+        if let Some(instances) = self.instances {
+            limiter = limiter.instances(instances.get());
+        }
+        if let Some(name) = &self.sentinel_master {
+            limiter = limiter.sentinel_master(name);
+            if let Some(password) = variable("WEIR_SENTINEL_PASSWORD")? {
+                limiter = limiter.sentinel_credentials(Credentials::password(password));
+            }
+        }
+        if let Some(path) = self.password_file.clone() {
+            read(&path)?;
+            limiter = limiter.credentials(move || {
+                let password = tokio::fs::read(path.clone());
+                async {
+                    password.await.map(|password| Credentials::password(password.trim_ascii()))
+                }
+            });
+        }
+        if let Some(path) = &self.ca_file {
+            limiter = limiter.ca_pem(read(path)?);
+        }
+        match (&self.cert_file, &self.key_file) {
+            (Some(chain), Some(key)) => {
+                Ok(limiter.client_certificate_pem(read(chain)?, read(key)?))
+            }
+            (None, None) => Ok(limiter),
+            _ => bail!("cert_file and key_file go together"),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn limiter(&self) -> Result<Limiter> {
+        let mut limiter = Limiter::builder()
+            .local_capacity(self.local_capacity.get() as usize)
+            .max_waiters(self.max_waiters as usize);
+        if let Some(secret) = variable("WEIR_SECRET")? {
+            limiter = limiter.secret(secret);
+        }
+        let Some(redis) = &self.redis else { return Ok(limiter.build()?) };
+        redis.configure(limiter).and_then(|limiter| Ok(limiter.build()?)).context("[redis]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comma_in_a_password_splits_no_url() {
+        assert_eq!(split_urls("redis://:a,b@one,redis://two"), ["redis://:a,b@one", "redis://two"]);
+    }
+}

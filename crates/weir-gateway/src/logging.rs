@@ -1,0 +1,79 @@
+//! The log. What happens for each request is sampled, so a flood cannot fill a disk.
+
+use std::{
+    collections::HashMap,
+    io::IsTerminal,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use tower_weir::{Limiter, Policy};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::{cli::LogFormat, config::Config};
+
+const LINES_A_SECOND: u32 = 5;
+
+pub(crate) fn init(format: LogFormat) {
+    let filter =
+        EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// Lets a few events a second through.
+#[derive(Debug, Default)]
+pub(crate) struct Sampler(Mutex<Second>);
+
+#[derive(Debug, Default)]
+struct Second {
+    started: Option<Instant>,
+    logged: u32,
+    skipped: u64,
+}
+
+impl Sampler {
+    /// `Some` if this event is to be logged, with how many were skipped before it.
+    pub(crate) fn sample(&self) -> Option<u64> {
+        let (now, mut second) = (Instant::now(), self.0.lock());
+        if second.started.is_none_or(|started| now >= started + Duration::from_secs(1)) {
+            (second.started, second.logged) = (Some(now), 0);
+        }
+        if second.logged == LINES_A_SECOND {
+            second.skipped += 1;
+            return None;
+        }
+        second.logged += 1;
+        Some(std::mem::take(&mut second.skipped))
+    }
+}
+
+/// The config's policy, logging its denials by the client's digest.
+pub(crate) fn policy(config: &Config, limiter: &Limiter) -> Result<Policy> {
+    let limiter = limiter.clone();
+    let samplers: HashMap<String, Sampler> =
+        config.limits().map(|limit| (limit.name.clone(), Sampler::default())).collect();
+    let policy = config.policy()?.on_decision(move |_, decisions| {
+        for decision in decisions.iter().filter(|decision| !decision.is_allowed()) {
+            let bucket = decision.bucket();
+            if let Some(skipped) = samplers.get(bucket.name()).and_then(Sampler::sample) {
+                tracing::info!(
+                    limit = bucket.name(),
+                    client = limiter.digest(&bucket.identity()),
+                    source = ?decision.source(),
+                    skipped,
+                    "{}",
+                    if decision.is_shadow() { "shadow limit would deny" } else { "denied" },
+                );
+            }
+        }
+    });
+    Ok(policy.build()?)
+}

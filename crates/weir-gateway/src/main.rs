@@ -1,0 +1,44 @@
+//! A reverse proxy that puts tower-weir's limits in front of any HTTP service.
+
+mod admin;
+mod cli;
+mod commands;
+mod config;
+mod gateway;
+mod logging;
+mod proxy;
+mod reload;
+mod server;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+use commands::BucketAction;
+
+/// Why the program ends early.
+#[derive(Debug)]
+enum Failure {
+    /// The flags or the config are wrong: exit code 2.
+    Input(anyhow::Error),
+    /// They are right and something else is not: exit code 1.
+    Runtime(anyhow::Error),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = match cli.command {
+        None => gateway::run(cli.serve),
+        Some(Command::Check { file }) => commands::check(&file),
+        Some(Command::Inspect(bucket)) => commands::on_bucket(BucketAction::Inspect, &bucket),
+        Some(Command::Reset(bucket)) => commands::on_bucket(BucketAction::Reset, &bucket),
+    };
+    let (code, error) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Input(error)) => (2, error),
+        Err(Failure::Runtime(error)) => (1, error),
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
+}

@@ -1,0 +1,149 @@
+//! The headers that a proxy drops and adds (RFC 9110, section 7.6.1).
+
+use std::net::IpAddr;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Version,
+    header::{
+        CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, PROXY_AUTHENTICATE,
+        PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    },
+    request::Parts,
+};
+use ipnet::IpNet;
+
+use crate::config::Config;
+
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Whose word on the client is passed on to the upstream.
+pub(super) struct Trust {
+    proxies: Vec<IpNet>,
+    client_ip_header: HeaderName,
+}
+
+impl Trust {
+    pub(super) fn of(config: &Config) -> Self {
+        let proxies = config.trusted_proxies.iter().map(|network| network.0.0).collect();
+        Self { proxies, client_ip_header: config.client_ip_header.0.0.clone() }
+    }
+
+    fn covers(&self, peer: IpAddr) -> bool {
+        let mapped = match peer {
+            IpAddr::V4(peer) => peer.to_ipv6_mapped().into(),
+            IpAddr::V6(_) => peer,
+        };
+        self.proxies
+            .iter()
+            .any(|net| net.contains(&peer) || (net.prefix_len() >= 96 && net.contains(&mapped)))
+    }
+
+    fn names_client(&self, name: &HeaderName) -> bool {
+        name == FORWARDED
+            || name == self.client_ip_header
+            || name == "x-real-ip"
+            || name.as_str().starts_with("x-forwarded-")
+    }
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// No other upgrade is passed on: a tunnel for `h2c` would carry requests past the limits.
+pub(super) fn is_websocket<B>(request: &Request<B>) -> bool {
+    has_token(request.headers(), UPGRADE, "websocket")
+        && has_token(request.headers(), CONNECTION, "upgrade")
+        && (request.version(), request.method()) == (Version::HTTP_11, &Method::GET)
+}
+
+fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
+    let is_option = |token: &&[u8]| {
+        [&b"keep-alive"[..], b"close"].iter().any(|o| o.eq_ignore_ascii_case(token))
+    };
+    let listed = tokens(headers, CONNECTION).filter(|token| !is_option(token));
+    let listed: Vec<HeaderName> =
+        listed.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    remove_where(headers, |name| {
+        matches!(
+            *name,
+            CONNECTION
+                | TE
+                | TRANSFER_ENCODING
+                | UPGRADE
+                | PROXY_AUTHENTICATE
+                | PROXY_AUTHORIZATION
+        ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+            || listed.contains(name)
+    });
+    if websocket {
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}
+
+/// All of a header's lines and then `last`, as one value.
+fn joined(
+    headers: &HeaderMap,
+    name: &HeaderName,
+    separator: &str,
+    last: Option<&str>,
+) -> Option<HeaderValue> {
+    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    let lines: Vec<&[u8]> = lines.chain(last.map(str::as_bytes)).collect();
+    HeaderValue::try_from(lines.join(separator.as_bytes())).ok()
+}
+
+/// Leaves the client's host in `Host`, whichever way it came.
+pub(super) fn prepare_request(
+    parts: &mut Parts,
+    peer: Option<IpAddr>,
+    trust: &Trust,
+    websocket: bool,
+) {
+    let headers = &mut parts.headers;
+    let takes_trailers = has_token(headers, TE, "trailers");
+    let in_target =
+        parts.uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok());
+    let host = in_target.or_else(|| headers.get(HOST).cloned());
+    drop_hop_by_hop(headers, websocket);
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // HTTP/2 may split cookies into lines, which HTTP/1.1 may not.
+    if parts.version == Version::HTTP_2
+        && headers.contains_key(COOKIE)
+        && let Some(cookies) = joined(headers, &COOKIE, "; ", None)
+    {
+        headers.insert(COOKIE, cookies);
+    }
+    if !peer.is_some_and(|peer| trust.covers(peer)) {
+        remove_where(headers, |name| trust.names_client(name));
+    }
+    if let Some(chain) =
+        peer.and_then(|peer| joined(headers, &X_FORWARDED_FOR, ", ", Some(&peer.to_string())))
+    {
+        headers.insert(&X_FORWARDED_FOR, chain);
+    }
+    headers.entry(&X_FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    if let Some(host) = host {
+        headers.entry(&X_FORWARDED_HOST).or_insert_with(|| host.clone());
+        headers.insert(HOST, host);
+    }
+}

@@ -1,0 +1,126 @@
+//! Forwarding a request that was let in. Bodies stream both ways.
+
+mod headers;
+mod upload;
+mod upstream;
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::{Either, Full};
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+use hyper_util::rt::TokioIo;
+
+use crate::{config::Config, logging::Sampler, server::plain};
+use headers::Trust;
+use upstream::{Failure, Upstream};
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+#[derive(Clone)]
+pub(crate) struct Proxy(Arc<Shared>);
+
+struct Shared {
+    /// Without one, every request is answered 200.
+    upstream: Option<Upstream>,
+    trust: ArcSwap<Trust>,
+    failures: Sampler,
+}
+
+fn own(status: StatusCode, text: &'static str) -> Answer {
+    plain(status, text).map(Either::Right)
+}
+
+impl Proxy {
+    pub(crate) fn new(config: &Config) -> Result<Self> {
+        let upstream =
+            config.upstream.as_ref().map(|url| Upstream::new(&url.0, &config.proxy)).transpose()?;
+        let trust = ArcSwap::from_pointee(Trust::of(config));
+        Ok(Self(Arc::new(Shared { upstream, trust, failures: Sampler::default() })))
+    }
+
+    /// Follows a reloaded config on whose forwarding headers are passed on.
+    pub(crate) fn trust(&self, config: &Config) {
+        self.0.trust.store(Arc::new(Trust::of(config)));
+    }
+
+    async fn forward(self, mut request: Request<Incoming>) -> Answer {
+        let Some(upstream) = &self.0.upstream else { return own(StatusCode::OK, "ok\n") };
+        if request.method() == Method::CONNECT {
+            return own(StatusCode::NOT_IMPLEMENTED, "CONNECT is not forwarded\n");
+        }
+        if !request.uri().path().starts_with('/') {
+            return own(StatusCode::BAD_REQUEST, "the request target is not a path\n");
+        }
+        let client_upgrade =
+            headers::is_websocket(&request).then(|| hyper::upgrade::on(&mut request));
+        let (mut parts, body) = request.into_parts();
+        let peer = parts.extensions.get::<SocketAddr>().map(|peer| peer.ip().to_canonical());
+        headers::prepare_request(&mut parts, peer, &self.0.trust.load(), client_upgrade.is_some());
+
+        let mut response = match upstream.send(parts, body, client_upgrade.is_some()).await {
+            Ok(response) => response,
+            Err(failure) => return self.report(&failure),
+        };
+        let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        match client_upgrade {
+            Some(client) if switching => {
+                _ = tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)))
+            }
+            None if switching => {
+                return self.report(&Failure::Broken("it switched protocols unasked".into()));
+            }
+            _ => {}
+        }
+        headers::drop_hop_by_hop(response.headers_mut(), switching);
+        *response.version_mut() = Version::HTTP_11;
+        response.map(Either::Left)
+    }
+
+    fn report(&self, failure: &Failure) -> Answer {
+        let (status, text, cause) = match failure {
+            Failure::Client => {
+                return own(StatusCode::BAD_REQUEST, "the request is malformed or incomplete\n");
+            }
+            Failure::Slow(cause) => {
+                (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n", cause)
+            }
+            Failure::Broken(cause) => (StatusCode::BAD_GATEWAY, "the upstream failed\n", cause),
+        };
+        if let Some(skipped) = self.0.failures.sample() {
+            tracing::warn!(status = status.as_u16(), cause, skipped, "the upstream failed");
+        }
+        own(status, text)
+    }
+}
+
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) {
+    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
+        let _ =
+            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
+                .await;
+    }
+}
+
+impl tower::Service<Request<Incoming>> for Proxy {
+    type Response = Answer;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Answer, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        Box::pin(futures_util::FutureExt::map(self.clone().forward(request), Ok))
+    }
+}

@@ -1,0 +1,176 @@
+//! What a connection is doing, so that one watchdog can time its headers and
+//! its idleness without a timer for each request.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+};
+
+const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
+    content-type: text/plain\r\ncontent-length: 26\r\n\r\nthe headers took too long\n";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    /// Waiting for the first request, or in the headers of this later one.
+    Headers(u64),
+    Busy,
+    /// After this many requests.
+    Idle(u64),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Activity {
+    started: AtomicU64,
+    finished: AtomicU64,
+    /// Bytes have come since the last request ended.
+    heard: AtomicBool,
+    /// Between HTTP/2 requests, bytes come that are no headers.
+    http2: bool,
+    timed_out: AtomicBool,
+}
+
+impl Activity {
+    pub(super) fn new(http2: bool) -> Self {
+        Self { http2, ..Self::default() }
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        let (finished, started) = (self.finished.load(Relaxed), self.started.load(Relaxed));
+        if started != finished {
+            Phase::Busy
+        } else if !self.http2 && (started == 0 || self.heard.load(Relaxed)) {
+            Phase::Headers(started)
+        } else {
+            Phase::Idle(started)
+        }
+    }
+
+    /// Has the socket answer 408 as it closes, if part of a request came.
+    pub(super) fn time_out(&self) {
+        self.timed_out.store(self.heard.load(Relaxed), Relaxed);
+    }
+
+    pub(super) fn start_request(self: &Arc<Self>) -> Exchange {
+        self.started.fetch_add(1, Relaxed);
+        Exchange(self.clone())
+    }
+}
+
+/// Lives from a request's headers to the end of its response.
+#[derive(Debug)]
+pub(super) struct Exchange(Arc<Activity>);
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.0.heard.store(false, Relaxed);
+        self.0.finished.fetch_add(1, Relaxed);
+    }
+}
+
+pin_project! {
+    pub(super) struct WatchedBody<B> {
+        #[pin]
+        pub(super) body: B,
+        pub(super) exchange: Exchange,
+    }
+}
+
+impl<B: Body> Body for WatchedBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.project().body.poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A client's socket. It holds the connection's place, also once it has become a WebSocket.
+pub(super) struct WatchedSocket {
+    tcp: TcpStream,
+    activity: Arc<Activity>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl WatchedSocket {
+    pub(super) fn new(
+        tcp: TcpStream,
+        activity: Arc<Activity>,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
+        Self { tcp, activity, _place: place }
+    }
+}
+
+impl Drop for WatchedSocket {
+    fn drop(&mut self) {
+        if self.activity.timed_out.load(Relaxed) {
+            let _ = self.tcp.try_write(TOO_SLOW);
+        }
+    }
+}
+
+impl AsyncRead for WatchedSocket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.tcp).poll_read(cx, buffer))?;
+        self.activity.heard.store(true, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for WatchedSocket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(cx)
+    }
+}

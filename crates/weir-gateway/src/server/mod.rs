@@ -1,0 +1,136 @@
+//! Accepting HTTP/1.1 and HTTP/2 connections within stated limits, and draining them.
+
+mod activity;
+mod connection;
+
+use std::{convert::Infallible, error::Error, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body::Body;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tower::Service;
+
+use crate::{config::ServerConfig, logging::Sampler};
+
+const BACKLOG: u32 = 4_096;
+/// Connections over the limit that are being told so. Beyond it they are just closed.
+const REFUSALS: usize = 256;
+const TOO_MANY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
+    content-type: text/plain\r\ncontent-length: 21\r\n\r\ntoo many connections\n";
+
+/// A short answer of the gateway's own.
+pub(crate) fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(text));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+}
+
+/// A service that is always ready, and finds the peer's `SocketAddr` in a request's extensions.
+pub(crate) trait Handler:
+    Service<Request<Incoming>, Response = Response<Self::Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
+}
+
+impl<S, B> Handler for S
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    type Body = B;
+}
+
+pub(crate) struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    limits: ServerConfig,
+}
+
+impl Server {
+    pub(crate) fn bind(address: SocketAddr, limits: ServerConfig) -> Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let listener = socket.listen(BACKLOG)?;
+            std::io::Result::Ok(Self { address: listener.local_addr()?, listener, limits })
+        };
+        bind().with_context(|| format!("cannot bind {address}"))
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop`, then lets requests finish for up to the drain timeout.
+    pub(crate) async fn serve(self, handler: impl Handler, stop: impl Future<Output = ()>) {
+        let max_connections = self.limits.max_connections.get();
+        let places = Arc::new(Semaphore::new(max_connections as usize));
+        let (refusals, sampler) = (Arc::new(Semaphore::new(REFUSALS)), Sampler::default());
+        let draining = watch::Sender::new(false);
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.listener.accept() => accepted,
+                () = &mut stop => break,
+            };
+            let trouble = match (accepted, places.clone().try_acquire_owned()) {
+                (Ok((tcp, peer)), Ok(place)) => {
+                    let client =
+                        connection::Client { tcp, peer, place, draining: draining.subscribe() };
+                    tokio::spawn(client.serve(handler.clone(), self.limits));
+                    continue;
+                }
+                (Ok((tcp, _)), Err(_)) => {
+                    if let Ok(place) = refusals.clone().try_acquire_owned() {
+                        tokio::spawn(async move {
+                            (timeout(Duration::from_secs(1), refuse(tcp)).await, drop(place))
+                        });
+                    }
+                    format!("max_connections ({max_connections}) are open")
+                }
+                // Such as too many open files, which trying again at once would not cure.
+                (Err(error), _) => {
+                    sleep(Duration::from_millis(20)).await;
+                    error.to_string()
+                }
+            };
+            if let Some(skipped) = sampler.sample() {
+                tracing::warn!(cause = trouble, skipped, "cannot take a connection");
+            }
+        }
+        drop(self.listener);
+        draining.send_replace(true);
+        if timeout(self.limits.drain_timeout.get(), places.acquire_many(max_connections))
+            .await
+            .is_err()
+        {
+            let connections = max_connections as usize - places.available_permits();
+            tracing::warn!(connections, "the drain timeout has passed; closing what is left");
+        }
+    }
+}
+
+/// Reads on after answering: closing with the request unread would reset the answer away.
+async fn refuse(mut tcp: TcpStream) -> std::io::Result<()> {
+    tcp.write_all(TOO_MANY).await?;
+    tcp.shutdown().await?;
+    while tcp.read(&mut [0; 1_024]).await? > 0 {}
+    Ok(())
+}

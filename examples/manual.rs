@@ -1,0 +1,15 @@
+//! Compiles the Rust code in the README and the manual, as doctests. The
+//! recipes are run by `recipes/` instead.
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/configuration.md")]
+mod configuration {}
+
+#[doc = include_str!("../docs/operations.md")]
+mod operations {}
+
+#[doc = include_str!("../docs/tower-governor.md")]
+mod tower_governor {}

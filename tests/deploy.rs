@@ -1,0 +1,96 @@
+//! What is shipped beside the code agrees with the gateway.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use weir_testkit::{Server, eventually};
+
+use crate::support::*;
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn files(directory: &Path, extension: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let found =
+        entries.flat_map(|path| if path.is_dir() { files(&path, extension) } else { vec![path] });
+    found.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(root().join(path)).unwrap()
+}
+
+#[test]
+fn every_shipped_or_documented_config_passes_check() {
+    let mut configs: Vec<String> = files(&root().join("deploy"), "toml")
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect();
+    for page in files(&root().join("docs"), "md").into_iter().chain([root().join("README.md")]) {
+        let text = fs::read_to_string(page).unwrap();
+        let blocks = text
+            .split("```toml\n")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap().to_owned());
+        configs.extend(blocks.filter(|block| block.contains("[[limit]]")));
+    }
+    assert!(configs.len() >= 4);
+    for config in configs {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, &config).unwrap();
+        let (code, printed) = run(binary()
+            .env("WEIR_REDIS_URL", "redis://127.0.0.1:1")
+            .arg("check")
+            .arg(file.path()));
+        assert_eq!(code, 0, "{config}\n{printed}");
+    }
+}
+
+#[tokio::test]
+async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
+    let names = |text: &str| -> BTreeSet<String> {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words
+            .filter(|word| word.starts_with("weir_") && *word != "weir_gateway")
+            .map(str::to_owned)
+            .collect()
+    };
+    let mut server = Server::start();
+    let gateway = Gateway::start(&format!("[redis]\nurls = '{}'\n{ROOMY}", server.url()));
+    assert_eq!(status(gateway.get("/")).await, 200);
+    server.kill();
+    eventually("an error is counted", async || {
+        gateway.metric("weir_redis_errors_total").await > 0.0
+    })
+    .await;
+    let exported = names(&gateway.admin("/metrics").await);
+    for file in [
+        "deploy/prometheus/alerts.yml",
+        "deploy/grafana/dashboards/weir.json",
+        "docs/operations.md",
+    ] {
+        let named = names(&read(file));
+        assert!(
+            named.len() >= 3 && named.is_subset(&exported),
+            "{file}: {:?}",
+            named.difference(&exported)
+        );
+    }
+}
+
+#[test]
+fn every_alert_points_at_its_section_of_the_manual() {
+    let (rules, manual) = (read("deploy/prometheus/alerts.yml"), read("docs/operations.md"));
+    let alerts: Vec<&str> = rules.split("- alert: ").skip(1).collect();
+    assert!(alerts.len() >= 4);
+    for alert in alerts {
+        let name = alert.lines().next().unwrap();
+        assert!(alert.contains(&format!("docs/operations.md#{}\n", name.to_lowercase())), "{name}");
+        assert!(manual.contains(&format!("\n### {name}\n")), "{name}");
+    }
+}

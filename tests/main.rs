@@ -1,0 +1,9 @@
+//! The gateway as real processes, on real Redis.
+
+mod commands;
+mod deploy;
+mod fleet;
+mod lifecycle;
+mod limits;
+mod proxy;
+mod support;

@@ -1,0 +1,165 @@
+use std::{
+    fs::{self, File},
+    net::SocketAddr,
+    path::PathBuf,
+    process::{Command, Output},
+    time::Duration,
+};
+
+use axum::Router;
+use reqwest::{Client, RequestBuilder};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use weir_testkit::{Port, Process, eventually, wait_until};
+
+/// A limit that no test reaches.
+pub(crate) const ROOMY: &str = "[[limit]]\nname = 'api'\nrate = '1000/day'\n";
+
+pub(crate) fn binary() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weir-gateway"));
+    for variable in ["WEIR_REDIS_URL", "WEIR_SECRET", "WEIR_LOG_FORMAT", "RUST_LOG"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// The exit code and all that was printed.
+pub(crate) fn run(command: &mut Command) -> (i32, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
+}
+
+pub(crate) struct Gateway {
+    pub(crate) process: Process,
+    pub(crate) client: Client,
+    port: Port,
+    admin: Port,
+    directory: TempDir,
+}
+
+impl Gateway {
+    pub(crate) fn start(config: &str) -> Self {
+        Self::start_with(Some(config), &[])
+    }
+
+    pub(crate) fn start_with(config: Option<&str>, flags: &[&str]) -> Self {
+        let (port, admin, directory) = (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
+        let mut command = binary();
+        command.args([
+            "--listen",
+            &port.address().to_string(),
+            "--admin",
+            &admin.address().to_string(),
+        ]);
+        if let Some(config) = config {
+            fs::write(directory.path().join("weir.toml"), config).unwrap();
+            command.arg("--config").arg(directory.path().join("weir.toml"));
+        }
+        let log = File::create(directory.path().join("log")).unwrap();
+        command.args(flags).stdout(log.try_clone().unwrap()).stderr(log);
+        let client =
+            Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
+        let mut gateway =
+            Self { process: Process::spawn(&mut command).unwrap(), client, port, admin, directory };
+        wait_until("the gateway listens", || {
+            assert!(gateway.process.exit_status().is_none(), "{}", gateway.log());
+            gateway.log().contains("store")
+        });
+        gateway
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub(crate) fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address())
+    }
+
+    pub(crate) fn config_path(&self) -> PathBuf {
+        self.directory.path().join("weir.toml")
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap()
+    }
+
+    pub(crate) async fn until_logged(&self, text: &str, times: usize) {
+        eventually(&format!("{text:?} is logged"), async || {
+            self.log().matches(text).count() >= times
+        })
+        .await;
+    }
+
+    pub(crate) fn get(&self, path: &str) -> RequestBuilder {
+        self.client.get(self.url(path))
+    }
+
+    /// The statuses of the same request, sent `times` over.
+    pub(crate) async fn statuses(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        times: usize,
+    ) -> Vec<u16> {
+        let mut statuses = Vec::new();
+        for _ in 0..times {
+            let request = headers
+                .iter()
+                .fold(self.get(path), |request, (name, value)| request.header(*name, *value));
+            statuses.push(status(request).await);
+        }
+        statuses
+    }
+
+    pub(crate) fn admin_url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.admin.address())
+    }
+
+    pub(crate) async fn admin(&self, path: &str) -> String {
+        let response = self.client.get(self.admin_url(path)).send().await.unwrap();
+        response.error_for_status().unwrap().text().await.unwrap()
+    }
+
+    pub(crate) async fn health(&self) -> serde_json::Value {
+        serde_json::from_str(&self.admin("/status").await).unwrap()
+    }
+
+    /// The sum of the series whose line contains `text`.
+    pub(crate) async fn metric(&self, text: &str) -> f64 {
+        let metrics = self.admin("/metrics").await;
+        let lines = metrics.lines().filter(|line| !line.starts_with('#') && line.contains(text));
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+    }
+
+    /// Sends bytes as they are, and reads until the gateway closes.
+    pub(crate) async fn raw(&self, request: &str) -> String {
+        let mut stream = TcpStream::connect(self.address()).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut response = Vec::new();
+        let reading = stream.read_to_end(&mut response);
+        // A reset after the answer is no failure.
+        let _ = tokio::time::timeout(Duration::from_secs(60), reading)
+            .await
+            .expect("the gateway closes");
+        String::from_utf8_lossy(&response).into_owned()
+    }
+}
+
+pub(crate) async fn status(request: RequestBuilder) -> u16 {
+    let response = request.send().await.unwrap();
+    let status = response.status().as_u16();
+    response.bytes().await.unwrap();
+    status
+}
+
+/// Serves `app`, and gives the config line that forwards to it.
+pub(crate) async fn upstream(app: Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let line = format!("upstream = 'http://{}'\n", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app).into_future());
+    line
+}
