@@ -66,7 +66,7 @@ impl Gateway {
             Self { process: Process::spawn(&mut command).unwrap(), client, port, admin, directory };
         wait_until("the gateway listens", || {
             assert!(gateway.process.exit_status().is_none(), "{}", gateway.log());
-            gateway.log().contains("store")
+            gateway.log().contains("limits")
         });
         gateway
     }

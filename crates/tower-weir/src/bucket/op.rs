@@ -132,9 +132,10 @@ impl Op {
         now: u64,
     ) -> Option<Stored> {
         let stored = stored.filter(|stored| !stored.is_expired(now));
-        let unchanged = left.used == found.used && self.action != Action::Reset;
+        let unchanged = left.used == found.used;
         if left.used == 0 {
-            return stored.copied().filter(|_| unchanged);
+            // Full under this quota need not be full under the next, so a reset always deletes.
+            return stored.copied().filter(|_| unchanged && self.action != Action::Reset);
         }
         let fresh = Stored::new(left, self.quota);
         let sound = |stored: &&Stored| {

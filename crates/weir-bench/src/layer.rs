@@ -1,0 +1,101 @@
+//! The layer on the memory store against `tower_governor`, each around an axum route.
+
+use std::{convert::Infallible, net::SocketAddr, num::NonZero, thread};
+
+use anyhow::{Context, Result, ensure};
+use axum::{Router, body::Body, extract::ConnectInfo, routing::get};
+use http::{Request, Response};
+use tower::{Layer, Service, ServiceExt, service_fn};
+use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
+use tower_weir::{HeaderStyle, Limit, Limiter, Policy, Quota, RateLimitLayer};
+
+use crate::{
+    Plan,
+    load::{self, Contender},
+    plain,
+    report::{Report, Target},
+};
+
+const CLIENTS: usize = 10_000;
+const BURST: u32 = 100_000_000;
+
+#[derive(Clone)]
+pub(crate) struct Served<S>(pub(crate) S);
+
+impl<S, B> Contender for Served<S>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+{
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let mut request = Request::new(Body::empty());
+        request.extensions_mut().insert(ConnectInfo(SocketAddr::from((plain::address(client), 1))));
+        let Ok(service) = self.0.ready().await;
+        let Ok(response) = service.call(request).await;
+        ensure!(response.status() == 200, "{}", response.status());
+        Ok(false)
+    }
+}
+
+pub(crate) async fn empty(_: Request<Body>) -> Result<Response<Body>, Infallible> {
+    Ok(Response::default())
+}
+
+pub(crate) async fn against_governor(plan: Plan, report: &mut Report) -> Result<()> {
+    let weir = |headers| {
+        let limit = Limit::new("api", Quota::per_second(1).burst(BURST.into()));
+        anyhow::Ok(RateLimitLayer::new(
+            Limiter::in_memory(),
+            Policy::builder().limit(limit).headers(headers).build()?,
+        ))
+    };
+    let mut config = GovernorConfigBuilder::default();
+    config.per_second(1).burst_size(BURST);
+    let quiet = GovernorLayer::new(config.finish().context("a valid quota")?);
+    let telling = GovernorLayer::new(config.use_headers().finish().context("a valid quota")?);
+    let (route, bare) = (|| Router::new().route("/", get(())), service_fn(empty));
+
+    let mut compare =
+        |title, rounds| report.compare(title, "tower_governor", Target::AtLeast(1.0), rounds);
+    let title = "The layer in an axum router, with headers";
+    let (ours, theirs) = (route().layer(weir(HeaderStyle::Ietf)?), route().layer(telling.clone()));
+    compare(
+        title,
+        race(title, plan, Served(ours.with_state(())), Served(theirs.with_state(()))).await?,
+    );
+    let title = "The layer alone, with headers";
+    compare(
+        title,
+        race(
+            title,
+            plan,
+            Served(weir(HeaderStyle::Ietf)?.layer(bare)),
+            Served(telling.layer(bare)),
+        )
+        .await?,
+    );
+    let title = "The layer alone, without headers";
+    compare(
+        title,
+        race(title, plan, Served(weir(HeaderStyle::None)?.layer(bare)), Served(quiet.layer(bare)))
+            .await?,
+    );
+    Ok(())
+}
+
+/// Neither ever waits, so there is one caller a core.
+async fn race(
+    title: &str,
+    plan: Plan,
+    ours: impl Contender,
+    theirs: impl Contender,
+) -> Result<Vec<[load::Turn; 2]>> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let (ours, theirs) = (
+        || load::run(&ours, cores, CLIENTS, plan.turn),
+        || load::run(&theirs, cores, CLIENTS, plan.turn),
+    );
+    load::interleave(title, plan, ours, theirs).await
+}

@@ -1,0 +1,88 @@
+//! Side-by-side benchmarks. Everything runs on loopback, against servers that it starts itself.
+
+mod chart;
+mod freeze;
+mod gateway;
+mod layer;
+mod load;
+mod memory;
+mod plain;
+mod report;
+mod store;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use report::Report;
+
+/// Compares tower-weir with a plain Redis limiter, tower_governor and nginx.
+#[derive(Parser)]
+struct Cli {
+    /// What to run [default: all]. `gateway` and `saturation` need wrk, and `gateway` nginx
+    work: Vec<Work>,
+    /// How often each contender runs, taking turns
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=50))]
+    rounds: u32,
+    /// The length of one turn
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=60))]
+    seconds: u64,
+    /// Draw the ratios into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Be the child process whose memory is measured
+    #[arg(long, hide = true)]
+    serve_clients: Option<u32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Work {
+    Hot,
+    Flood,
+    Keys,
+    Cluster,
+    Latency,
+    Layer,
+    Gateway,
+    Saturation,
+    Memory,
+    Freeze,
+}
+
+/// How long to measure.
+#[derive(Clone, Copy)]
+struct Plan {
+    rounds: u32,
+    turn: Duration,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let cli = Cli::parse();
+    if let Some(clients) = cli.serve_clients {
+        return memory::serve_clients(clients).await;
+    }
+    ensure!(!cfg!(debug_assertions), "run it with --release");
+    let plan = Plan { rounds: cli.rounds, turn: Duration::from_secs(cli.seconds) };
+    let mut report = Report::default();
+    for work in if cli.work.is_empty() { Work::value_variants() } else { &cli.work } {
+        match work {
+            Work::Hot => store::hot_key(plan, &mut report).await,
+            Work::Flood => store::flood(plan, &mut report).await,
+            Work::Keys => store::many_keys(plan, &mut report).await,
+            Work::Cluster => store::many_keys_on_a_cluster(plan, &mut report).await,
+            Work::Latency => store::one_at_a_time(plan, &mut report).await,
+            Work::Layer => layer::against_governor(plan, &mut report).await,
+            Work::Gateway => gateway::against_nginx(plan, &mut report).await,
+            Work::Saturation => gateway::saturated(plan, &mut report),
+            Work::Memory => memory::measure(&mut report).await,
+            Work::Freeze => freeze::measure(plan, &mut report).await,
+        }?;
+    }
+    print!("{report}");
+    if let Some(path) = cli.chart {
+        std::fs::write(path, chart::draw(&report.comparisons))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Memory in Redis for each bucket, and in the process for any number of clients.
+
+use std::{env, fs, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use tokio::task::JoinSet;
+use tower::{Layer, service_fn};
+use tower_weir::{Limiter, Quota, RateLimitLayer};
+use weir_testkit::Server;
+
+use crate::{
+    layer::{Served, empty},
+    load::{Contender, IN_FLIGHT},
+    plain::{self, Plain},
+    report::Report,
+    store::{MANY, Weir},
+};
+
+const QUOTA: Quota = Quota::per_day(100);
+
+pub(crate) async fn measure(report: &mut Report) -> Result<()> {
+    eprintln!("Memory");
+    let server = Server::start();
+    let ours = bytes_a_bucket(&server, Weir::new(&server.url(), QUOTA, MANY, true).await?).await?;
+    let server = Server::start();
+    let theirs = bytes_a_bucket(
+        &server,
+        Plain::new(plain::single(&server.url()).await?, QUOTA, MANY, true).await?,
+    )
+    .await?;
+    report.find(
+        "Redis memory a bucket",
+        "≤ plain",
+        format!("{ours:.0} bytes; plain {theirs:.0}"),
+        ours <= theirs,
+    );
+
+    let (fewer, more) = (peak_mib(1_000_000)?, peak_mib(10_000_000)?);
+    report.find(
+        "Peak process memory, 1 million and 10 million clients",
+        "the same, under 64 MiB",
+        format!("{fewer:.1} MiB and {more:.1} MiB"),
+        more < 64.0 && more < fewer * 1.05,
+    );
+    Ok(())
+}
+
+/// Every client comes twice, so that its bucket is part-way through a token.
+async fn bytes_a_bucket(server: &Server, contender: impl Contender) -> Result<f64> {
+    let used =
+        || anyhow::Ok(server.info("used_memory").context("INFO has no memory")?.parse::<f64>()?);
+    let (before, mut callers) = (used()?, JoinSet::new());
+    for caller in 0..IN_FLIGHT {
+        let mut contender = contender.clone();
+        callers.spawn(async move {
+            let own = (caller..MANY).step_by(IN_FLIGHT);
+            for client in own.clone().chain(own) {
+                contender.decide(client).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+    callers.join_all().await.into_iter().collect::<Result<()>>()?;
+    Ok((used()? - before) / MANY as f64)
+}
+
+fn peak_mib(clients: u32) -> Result<f64> {
+    let child = Command::new(env::current_exe()?)
+        .args(["--serve-clients", &clients.to_string()])
+        .output()?;
+    ensure!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
+    Ok(String::from_utf8(child.stdout)?.trim().parse::<f64>()? / 1_024.0)
+}
+
+/// Sends one request from each client through the layer, and prints the peak resident KiB.
+pub(crate) async fn serve_clients(clients: u32) -> Result<()> {
+    let mut service =
+        Served(RateLimitLayer::new(Limiter::in_memory(), QUOTA).layer(service_fn(empty)));
+    for client in 0..clients as usize {
+        service.decide(client).await?;
+    }
+    let status = fs::read_to_string("/proc/self/status").context("this measure needs Linux")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    println!("{}", peak.trim_end_matches("kB"));
+    Ok(())
+}

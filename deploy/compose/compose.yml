@@ -1,0 +1,92 @@
+# A whole deployment on one machine:
+#   docker compose -f deploy/compose/compose.yml up --build
+# The service is on http://127.0.0.1:8080, Grafana on :3000, Prometheus on :9090.
+name: weir
+
+x-redis: &redis
+  image: redis:8-alpine
+  command:
+    - redis-server
+    - --cluster-enabled
+    - "yes"
+    # Without this, healthy shards refuse requests while one fails over.
+    - --cluster-require-full-coverage
+    - "no"
+    - --cluster-node-timeout
+    - "3000"
+    - --maxmemory
+    - 128mb
+    - --maxmemory-policy
+    - volatile-ttl
+    - --save
+    - ""
+  healthcheck:
+    test: [CMD, redis-cli, ping]
+    interval: 2s
+
+services:
+  # Fixed addresses, since nodes that all restart on new ones cannot find each other.
+  redis-1: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.11 } } }
+  redis-2: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.12 } } }
+  redis-3: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.13 } } }
+  redis-4: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.14 } } }
+  redis-5: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.15 } } }
+  redis-6: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.16 } } }
+
+  create-cluster:
+    image: redis:8-alpine
+    depends_on:
+      redis-1: { condition: service_healthy }
+      redis-2: { condition: service_healthy }
+      redis-3: { condition: service_healthy }
+      redis-4: { condition: service_healthy }
+      redis-5: { condition: service_healthy }
+      redis-6: { condition: service_healthy }
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        redis-cli -h redis-1 cluster info | grep -q cluster_slots_assigned:16384 ||
+        redis-cli --cluster create redis-1:6379 redis-2:6379 redis-3:6379 redis-4:6379
+        redis-5:6379 redis-6:6379 --cluster-replicas 1 --cluster-yes
+
+  app:
+    image: traefik/whoami:v1.10
+
+  gateway:
+    build: { context: ../.., dockerfile: deploy/Dockerfile }
+    command: [--config, /etc/weir/weir.toml]
+    # The directory and not the file, which an editor would replace unseen.
+    volumes: ["./gateway:/etc/weir:ro"]
+    read_only: true
+    stop_grace_period: 25s
+    deploy: { replicas: 3 }
+    depends_on:
+      app: { condition: service_started }
+      create-cluster: { condition: service_completed_successfully }
+
+  balancer:
+    image: nginx:1.28-alpine
+    volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]
+    ports: ["127.0.0.1:8080:8080"]
+    networks: { default: { ipv4_address: 172.28.0.10 } }
+    depends_on: [gateway]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes: ["../prometheus:/etc/prometheus:ro"]
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/weir.json
+    volumes:
+      - ../grafana/provisioning:/etc/grafana/provisioning:ro
+      - ../grafana/dashboards:/etc/grafana/dashboards:ro
+    ports: ["127.0.0.1:3000:3000"]
+
+networks:
+  default:
+    ipam:
+      config: [{ subnet: 172.28.0.0/24, ip_range: 172.28.0.128/25 }]

@@ -1,0 +1,78 @@
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a breaker that stays open fires once for the fleet, and a blip does not
+    interval: 1m
+    input_series:
+      - series: weir_breaker_open{job="weir", instance="a", node="r1:6379"}
+        values: 0 1 0 0 1 1 1 0
+      - series: weir_breaker_open{job="weir", instance="b", node="r1:6379"}
+        values: 0 0 0 0 1 1 1 0
+      - series: weir_breaker_open{job="weir", instance="a", node="r2:6379"}
+        values: 0+0x7
+    alert_rule_test:
+      - { eval_time: 2m, alertname: WeirBreakerOpen }
+      - eval_time: 5m
+        alertname: WeirBreakerOpen
+        exp_alerts:
+          - exp_labels: { job: weir, node: "r1:6379", severity: critical }
+            exp_annotations:
+              summary: Redis node r1:6379 is not deciding, so its keys are limited by each instance alone.
+              runbook: docs/operations.md#weirbreakeropen
+      - { eval_time: 7m, alertname: WeirBreakerOpen }
+
+  - name: a quarter by fallback fires, and a trickle does not
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{job="weir", limit="api", outcome="allowed", source="redis"}
+        values: 0+3000x40
+      - series: weir_decisions_total{job="weir", limit="api", outcome="allowed", source="fallback"}
+        values: 0+3x19 1000+1000x20
+    alert_rule_test:
+      - { eval_time: 19m, alertname: WeirDecidingByFallback }
+      - eval_time: 35m
+        alertname: WeirDecidingByFallback
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: 25% of decisions are made without Redis.
+              runbook: docs/operations.md#weirdecidingbyfallback
+
+  - name: half of the calls slow fires, and all quick does not
+    interval: 1m
+    input_series:
+      - series: weir_redis_call_duration_seconds_count{job="weir"}
+        values: 0+1000x40
+      - series: weir_redis_call_duration_seconds_bucket{job="weir", le="0.025"}
+        values: 0+1000x19 19500+500x20
+    alert_rule_test:
+      - { eval_time: 19m, alertname: WeirRedisSlow }
+      - eval_time: 38m
+        alertname: WeirRedisSlow
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: 50% of Redis calls take more than 25 ms.
+              runbook: docs/operations.md#weirredisslow
+
+  - name: first denials in a surge fire, and a limit that always denies much does not
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{job="weir", limit="api", outcome="allowed", source="redis"}
+        values: 0+600x120
+      - series: weir_decisions_total{job="weir", limit="api", outcome="denied", source="cache"}
+        values: _x100 0+600x20
+      - series: weir_decisions_total{job="weir", limit="scrapers", outcome="allowed", source="redis"}
+        values: 0+600x120
+      - series: weir_decisions_total{job="weir", limit="scrapers", outcome="denied", source="cache"}
+        values: 0+6000x120
+    alert_rule_test:
+      - { eval_time: 99m, alertname: WeirDenialsSurging }
+      - eval_time: 112m
+        alertname: WeirDenialsSurging
+        exp_alerts:
+          - exp_labels: { job: weir, limit: api, severity: warning }
+            exp_annotations:
+              summary: The limit api denies 50% of its requests.
+              runbook: docs/operations.md#weirdenialssurging
