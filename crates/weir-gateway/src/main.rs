@@ -17,6 +17,9 @@ use clap::Parser;
 use cli::{Cli, Command};
 use commands::BucketAction;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Why the program ends early.
 #[derive(Debug)]
 enum Failure {

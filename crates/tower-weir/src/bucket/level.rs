@@ -2,6 +2,9 @@
 
 use super::Quota;
 
+/// One token, as Redis stores the credit: in a form that any quota can read.
+const FRACTION_ONE: f64 = (1_u64 << 48) as f64;
+
 /// A bucket at one instant. It only has meaning under a quota.
 ///
 /// All of it is integers, so no fraction of a token is ever lost or gained.
@@ -57,6 +60,17 @@ impl Level {
     /// The time until `cost` fits, or `None` if it never will.
     pub(crate) fn wait_for(&self, quota: &Quota, cost: u64) -> Option<u64> {
         (!quota.never_fits(cost)).then(|| self.time_until(quota, quota.burst - cost))
+    }
+
+    /// The credit as it is stored. These two take the script's own steps, so as to round alike.
+    pub(super) fn fraction(&self, quota: &Quota) -> u64 {
+        (self.credit as f64 / quota.period as f64 * FRACTION_ONE) as u64
+    }
+
+    /// Exact for the period that it was stored under, since periods are below 2⁴⁵.
+    pub(crate) fn credit_of(fraction: u64, quota: &Quota) -> u64 {
+        let credit = fraction as f64 / FRACTION_ONE * quota.period as f64 + 0.25;
+        (credit as u64).min(quota.period - 1)
     }
 
     pub(crate) fn is_emptier_than(&self, other: &Self) -> bool {

@@ -6,9 +6,6 @@ use super::{Level, Quota};
 /// instances that cannot call `TIME` read it only to the millisecond.
 const CLOCK_JITTER: u64 = 1_000;
 
-/// The stored form of `Level::credit` is a 48-bit fraction of a token.
-const FRACTION_ONE: f64 = (1_u64 << 48) as f64;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     /// Takes the cost if it fits within `max_wait`.
@@ -62,10 +59,7 @@ impl Stored {
         if quota.windowed {
             level.credit = 0;
         } else if quota.period != self.quota.period {
-            // The script's own steps, so that the two round alike.
-            let fraction = (level.credit as f64 / self.quota.period as f64 * FRACTION_ONE).floor();
-            let credit = (fraction / FRACTION_ONE * quota.period as f64 + 0.25).floor();
-            level.credit = (credit as u64).min(quota.period - 1);
+            level.credit = Level::credit_of(level.fraction(&self.quota), quota);
         }
         if level.used > quota.burst {
             level.used = level.used.min(quota.ceiling());

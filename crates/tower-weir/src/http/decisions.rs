@@ -30,6 +30,7 @@ struct Layer {
 
 impl Decisions {
     /// Adds one layer's decisions to a request.
+    #[inline]
     pub(super) fn append(
         extensions: &mut Extensions,
         client_ip: Option<IpAddr>,

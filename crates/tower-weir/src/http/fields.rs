@@ -1,12 +1,11 @@
 //! The headers that tell a client of its limits.
 
-use std::cmp::Reverse;
+use std::{cell::Cell, cmp::Reverse};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 
 use crate::{
-    Decision, Quota,
+    Decision,
     bucket::{SECOND, micros},
 };
 
@@ -34,22 +33,19 @@ pub enum HeaderStyle {
     None,
 }
 
-/// Adds the headers for `decisions`. `policy` is their `RateLimit-Policy`, if it is known.
-pub(super) fn append(
-    headers: &mut HeaderMap,
-    style: HeaderStyle,
-    decisions: &[Decision],
-    policy: Option<HeaderValue>,
-) {
+pub(super) fn append(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Decision]) {
     let enforced = || decisions.iter().filter(|decision| !decision.shadow);
     if matches!(style, HeaderStyle::Ietf | HeaderStyle::Both) && enforced().next().is_some() {
-        let quotas = enforced().map(|decision| (decision.bucket.name(), decision.bucket.quota));
+        let quotas = enforced().map(|Decision { bucket, .. }| {
+            let quota = &bucket.quota;
+            let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
+            (bucket.name(), quota.burst, refill.div_ceil(SECOND))
+        });
         let levels = enforced().map(|decision| {
             (decision.bucket.name(), decision.remaining(), decision.next_token().div_ceil(SECOND))
         });
         // The map is full only if an upstream sent tens of thousands of headers.
-        let _ =
-            headers.try_append(RATELIMIT_POLICY, policy.unwrap_or_else(|| policy_field(quotas)));
+        let _ = headers.try_append(RATELIMIT_POLICY, list(quotas, "\";q=", ";w="));
         let _ = headers.try_append(RATELIMIT, list(levels, "\";r=", ";t="));
     }
     if matches!(style, HeaderStyle::Legacy | HeaderStyle::Both) {
@@ -60,30 +56,30 @@ pub(super) fn append(
     }
 }
 
-pub(super) fn policy_field<'a>(limits: impl IntoIterator<Item = (&'a str, Quota)>) -> HeaderValue {
-    let items = limits.into_iter().map(|(name, quota)| {
-        let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
-        (name, quota.burst, refill.div_ceil(SECOND))
-    });
-    list(items, "\";q=", ";w=")
-}
-
+#[inline]
 fn list<'a>(
     items: impl Iterator<Item = (&'a str, u64, u64)>,
     first: &str,
     second: &str,
 ) -> HeaderValue {
-    let (mut text, mut digits) = (SmallVec::<[u8; 128]>::new(), itoa::Buffer::new());
+    thread_local!(static TEXT: Cell<String> = const { Cell::new(String::new()) });
+    let (mut text, mut digits) = (TEXT.take(), itoa::Buffer::new());
+    text.clear();
     for (name, a, b) in items {
-        text.extend_from_slice(if text.is_empty() { b"\"" } else { b", \"" });
-        text.extend_from_slice(name.as_bytes());
-        text.extend_from_slice(first.as_bytes());
-        text.extend_from_slice(digits.format(a).as_bytes());
-        text.extend_from_slice(second.as_bytes());
-        text.extend_from_slice(digits.format(b).as_bytes());
+        if !text.is_empty() {
+            text.push_str(", ");
+        }
+        text.push('"');
+        text.push_str(name);
+        text.push_str(first);
+        text.push_str(digits.format(a));
+        text.push_str(second);
+        text.push_str(digits.format(b));
     }
     // Names are checked to need no escaping.
-    HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static(""))
+    let value = HeaderValue::from_str(&text).unwrap_or(HeaderValue::from_static(""));
+    TEXT.set(text);
+    value
 }
 
 /// These hold one limit, so those that an inner service set stay if they are tighter.

@@ -97,7 +97,7 @@ impl From<crate::Decision> for tonic::Status {
         let Some(denial) = Denial::of(&decisions) else { return Self::ok("") };
         let mut headers = denied(&denial, GRPC).into_parts().0.headers;
         headers.remove(CONTENT_TYPE);
-        super::fields::append(&mut headers, super::HeaderStyle::Ietf, &decisions, None);
+        super::fields::append(&mut headers, super::HeaderStyle::Ietf, &decisions);
         Self::from_header_map(&headers).unwrap_or_else(|| Self::resource_exhausted(""))
     }
 }

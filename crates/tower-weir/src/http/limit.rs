@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Method, StatusCode, request::Parts};
+use http::{Method, StatusCode, request::Parts};
 
 use super::{
-    Hook, fields,
+    Hook,
     key::{self, Key},
     path::Pattern,
     refusal::Rejection,
@@ -230,8 +230,6 @@ pub(super) struct Rule {
     pub(super) limit: Limit,
     name: Name,
     paths: Vec<Pattern>,
-    /// `RateLimit-Policy` for the limit's own quota.
-    policy_field: HeaderValue,
 }
 
 impl Rule {
@@ -241,12 +239,7 @@ impl Rule {
         limit.validate().map_err(place)?;
         let paths = limit.paths.iter().flatten().map(|path| Pattern::new(path));
         let paths = paths.collect::<Result<_, _>>().map_err(place)?;
-        let policy_field = fields::policy_field([(name.as_str(), limit.quota)]);
-        Ok(Self { limit, name, paths, policy_field })
-    }
-
-    pub(super) fn policy_field(&self, quota: &Quota) -> Option<HeaderValue> {
-        (*quota == self.limit.quota).then(|| self.policy_field.clone())
+        Ok(Self { limit, name, paths })
     }
 
     fn covers(&self, request: &Request<'_>) -> bool {

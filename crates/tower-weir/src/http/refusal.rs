@@ -121,7 +121,7 @@ impl From<Decision> for Response<Bytes> {
         let decisions = [decision];
         let mut response =
             Denial::of(&decisions).map(|denial| denial.to_http()).unwrap_or_default();
-        fields::append(response.headers_mut(), HeaderStyle::Ietf, &decisions, None);
+        fields::append(response.headers_mut(), HeaderStyle::Ietf, &decisions);
         response
     }
 }

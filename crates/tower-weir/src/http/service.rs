@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, request::Parts};
+use http::{Request, Response, request::Parts};
 use tower_service::Service;
 
 use super::{
@@ -86,6 +86,7 @@ pub(super) enum Conclusion {
 }
 
 /// Acts on a request's decisions.
+#[inline]
 fn conclude(
     shared: &Arc<Shared>,
     rules: &Arc<Rules>,
@@ -99,20 +100,11 @@ fn conclude(
         hook(parts, decisions);
     }
     let rule = |decision: &Decision| &rules.rules[usize::from(decision.index)];
-    let policy_field = match decisions {
-        [only] if rules.headers != HeaderStyle::None => rule(only).policy_field(&only.bucket.quota),
-        _ => None,
-    };
     let Some(denial) = Denial::of(decisions) else {
         let refundable = decisions.iter().any(|decision| rule(decision).limit.refund_on.is_some())
             && grpc::content_type(&parts.headers).is_none();
         let refunds = refundable.then(|| (shared.clone(), rules.clone()));
-        return Conclusion::Forward(Epilogue {
-            decisions: all,
-            style: rules.headers,
-            policy_field,
-            refunds,
-        });
+        return Conclusion::Forward(Epilogue { decisions: all, style: rules.headers, refunds });
     };
     let mut response = match (grpc::content_type(&parts.headers), &rules.on_denied) {
         (Some(content_type), _) => grpc::denied(&denial, content_type),
@@ -123,7 +115,7 @@ fn conclude(
             response
         }
     };
-    fields::append(response.headers_mut(), rules.headers, decisions, policy_field);
+    fields::append(response.headers_mut(), rules.headers, decisions);
     Conclusion::Answer(response)
 }
 
@@ -131,12 +123,11 @@ fn conclude(
 pub(super) struct Epilogue {
     decisions: Decisions,
     style: HeaderStyle,
-    policy_field: Option<HeaderValue>,
     refunds: Option<(Arc<Shared>, Arc<Rules>)>,
 }
 
 impl Epilogue {
-    pub(super) fn apply<R>(&mut self, response: &mut Response<R>) {
+    pub(super) fn apply<R>(&self, response: &mut Response<R>) {
         let decisions = self.decisions.innermost();
         if let Some((shared, rules)) = &self.refunds {
             for decision in decisions {
@@ -146,6 +137,6 @@ impl Epilogue {
                 }
             }
         }
-        fields::append(response.headers_mut(), self.style, decisions, self.policy_field.take());
+        fields::append(response.headers_mut(), self.style, decisions);
     }
 }

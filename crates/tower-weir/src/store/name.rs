@@ -1,7 +1,8 @@
 //! A limit's name, checked once so that it is safe in a key, header, label or log.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -11,8 +12,19 @@ use crate::{
 
 const MAX_LEN: usize = 64;
 
+/// Every decision holds its limit's name, and a reference count that all cores
+/// share costs as much as the arithmetic. So this many names are kept for good.
+const MAX_KEPT: usize = 1_024;
+static KEPT: RwLock<BTreeMap<&str, &Inner>> = RwLock::new(BTreeMap::new());
+
 #[derive(Clone)]
-pub(crate) struct Name(Arc<Inner>);
+pub(crate) struct Name(Held);
+
+#[derive(Clone)]
+enum Held {
+    Kept(&'static Inner),
+    Counted(Arc<Inner>),
+}
 
 struct Inner {
     text: Box<str>,
@@ -34,36 +46,49 @@ impl Name {
 
     /// For the crate's own names. Those that start with `~` can be no user's.
     pub(crate) fn unchecked(text: &str) -> Self {
+        if let Some(kept) = KEPT.read().get(text) {
+            return Self(Held::Kept(kept));
+        }
         let mut hash = [0; 16];
         hash.copy_from_slice(&Sha256::digest(text)[..16]);
-        Self(Arc::new(Inner {
-            text: text.into(),
-            hash: u128::from_le_bytes(hash),
-            counters: DecisionCounters::default(),
-        }))
+        let (hash, counters) = (u128::from_le_bytes(hash), DecisionCounters::default());
+        let (inner, mut kept) = (Inner { text: text.into(), hash, counters }, KEPT.write());
+        if kept.len() >= MAX_KEPT || kept.contains_key(text) {
+            return Self(Held::Counted(Arc::new(inner)));
+        }
+        let inner: &'static Inner = Box::leak(Box::new(inner));
+        kept.insert(&inner.text, inner);
+        Self(Held::Kept(inner))
+    }
+
+    fn inner(&self) -> &Inner {
+        match &self.0 {
+            Held::Kept(inner) => inner,
+            Held::Counted(inner) => inner,
+        }
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        &self.0.text
+        &self.inner().text
     }
 
     pub(crate) fn hash(&self) -> u128 {
-        self.0.hash
+        self.inner().hash
     }
 
     pub(crate) fn count(&self, outcome: Outcome, source: Source) {
-        self.0.counters.count(&self.0.text, outcome, source);
+        self.inner().counters.count(&self.inner().text, outcome, source);
     }
 }
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        self.0.hash == other.0.hash
+        self.inner().hash == other.inner().hash
     }
 }
 
 impl fmt::Debug for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.text.fmt(f)
+        self.inner().text.fmt(f)
     }
 }

@@ -134,7 +134,7 @@ async fn a_call_that_may_have_run_is_not_sent_again() {
 async fn a_long_hang_under_load_leaves_no_backlog_to_replay() {
     let server = Server::start();
     let limiter = ready(on(server.url()).timeout(ms(100))).await;
-    let before = server.calls("get");
+    let before = server.calls("set");
     server.process().freeze();
     let (started, mut sent) = (Instant::now(), 0);
     while started.elapsed() < ms(3_000) || sent < 5_000 {
@@ -144,7 +144,7 @@ async fn a_long_hang_under_load_leaves_no_backlog_to_replay() {
     }
     server.process().thaw();
     until_redis_decides(&limiter).await;
-    let late = server.calls("get") - before;
+    let late = server.calls("set") - before;
     assert!(late < 250, "{late} of {sent} ran late");
 }
 

@@ -154,13 +154,13 @@ async fn no_key_of_a_client_shows_in_redis_the_log_or_debug_output() {
 async fn concurrent_checks_fold_into_few_calls_and_stay_exact() {
     let server = Server::start();
     let (limiter, bucket) = (ready(on(server.url())).await, bucket("a", Quota::per_day(700)));
-    let before = server.calls("get");
+    let before = server.calls("set");
     let decisions = join_all((0..1_000).map(|_| limiter.check(&bucket, 1))).await;
     let mut left: Vec<_> =
         decisions.iter().filter(|d| d.is_allowed()).map(|d| d.remaining()).collect();
     left.sort_unstable();
     assert_eq!(left, (0..700).collect::<Vec<_>>(), "each sees its own level");
-    assert!(server.calls("get") - before < 100);
+    assert!(server.calls("set") - before < 100);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -35,6 +35,8 @@ pub(super) struct Dialect {
 #[derive(Debug)]
 struct Fold {
     jobs: SmallVec<[u16; 4]>,
+    /// Its identity has an earlier fold in the same call.
+    reread: bool,
 }
 
 #[derive(Debug)]
@@ -80,7 +82,8 @@ impl Batch {
         let mut open_calls: HashMap<usize, usize> = HashMap::new();
         for (index, job) in jobs.iter().enumerate() {
             let owner = job.group.owner.map(|owner| owner.0);
-            if let Some(&(call, fold)) = owner.and_then(|owner| latest.get(&owner)) {
+            let previous = owner.and_then(|owner| latest.get(&owner).copied());
+            if let Some((call, fold)) = previous {
                 let fold = &mut calls[call].folds[fold];
                 if folds_into(job, &jobs[usize::from(fold.jobs[0])]) {
                     fold.jobs.push(index as u16);
@@ -104,7 +107,8 @@ impl Batch {
             if let Some(owner) = owner.filter(|_| index < indexed) {
                 latest.insert(owner, (call, calls[call].folds.len()));
             }
-            calls[call].folds.push(Fold { jobs: smallvec::smallvec![index as u16] });
+            let reread = owner.is_none() || previous.is_some_and(|(earlier, _)| earlier == call);
+            calls[call].folds.push(Fold { jobs: smallvec::smallvec![index as u16], reread });
         }
         Self { jobs, calls }
     }
@@ -120,8 +124,7 @@ impl Batch {
             if call.asking {
                 pipeline.cmd("ASKING");
             }
-            let groups =
-                || call.folds.iter().map(|fold| (&self.leader(fold).group, fold.jobs.len()));
+            let groups = || call.folds.iter().map(|fold| (&self.leader(fold).group, fold));
             let keys: usize = groups().map(|(group, _)| group.entries.len()).sum();
             let mut command = Cmd::with_capacity(keys + 5, 64 + keys * 96);
             if std::mem::replace(&mut dialect.script_loaded, true) {
@@ -131,12 +134,13 @@ impl Batch {
             }
             command.arg(keys);
             input.clear();
-            for (group, times) in groups() {
+            for (group, fold) in groups() {
                 for (name, _) in &group.entries {
                     shared.keys.write(&group.digest, name, &mut key);
                     command.arg(key.as_slice());
                 }
-                script::encode(group.entries.iter().map(|(_, op)| op), times as u16, &mut input);
+                let ops = group.entries.iter().map(|(_, op)| op);
+                script::encode(ops, fold.jobs.len() as u16, fold.reread, &mut input);
             }
             command.arg(input.as_slice());
             if dialect.no_time {
@@ -169,9 +173,6 @@ impl Batch {
                 }
                 _ => (&[][..], None),
             };
-            if !bytes.len().is_multiple_of(script::REPLY_LEN) {
-                bytes = &[];
-            }
             for fold in &call.folds {
                 let entries = self.leader(fold).group.entries.iter();
                 let found: Option<SmallVec<[Found; 2]>> =

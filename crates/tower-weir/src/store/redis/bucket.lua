@@ -9,7 +9,7 @@
 --
 -- Lua has only doubles. Every count and time here is an integer below 2^53.
 
-local call, unpack_from = redis.call, struct.unpack
+local call, pack, unpack_from, format = redis.call, struct.pack, struct.unpack, string.format
 local keys, input = KEYS, ARGV[1]
 local notes, now = 0, nil
 
@@ -20,12 +20,11 @@ else
   -- The same clock to 1 ms: the time left to a known expiry, set on the first
   -- key and then undone.
   local key = keys[1]
-  local value, ttl = redis.pcall('GET', key), call('PTTL', key)
-  local kept = type(value) == 'string' and value
-  call('SET', key, kept or '', 'PXAT', '9000000000000')
+  local value, ttl = call('MGET', key)[1], call('PTTL', key)
+  call('SET', key, value or '', 'PXAT', '9000000000000')
   local ms = 9000000000000 - call('PTTL', key)
   if value then
-    call('SET', key, kept or '', 'PXAT', string.format('%d', ms + (ttl > 0 and ttl or 1)))
+    call('SET', key, value, 'PXAT', format('%d', ms + math.max(ttl, 1)))
   else
     call('DEL', key)
   end
@@ -59,32 +58,37 @@ local function time_until(missing, credit, at, tokens, period, windowed)
   return (mul_add_div(period, missing - 1, period - credit + tokens - 1, tokens))
 end
 
+-- The highest used count: the burst and ten years of debt.
+local function ceiling(burst, tokens, period)
+  return burst + math.min(math.floor(316224e9 / period) * tokens, 2 ^ 47)
+end
+
+-- One command reads every key. It takes a key of another type for a missing one,
+-- which shows when `SET NX` then fails.
+local values = call('MGET', unpack(keys))
+
 -- Runs entry `index` and the rest of its group. Each entry lowers `times` to
 -- what it has room for on the way down, and writes on the way back up.
 local function run(index, position, times)
   local flags, asked, tokens, period, burst, cost
   flags, asked, tokens, period, burst, cost, position = unpack_from('<BHdddd', input, position)
-  local action, windowed = flags % 4, flags % 8 >= 4
-  local limit, due, floor, floor_credit = 0, 0, 0, 0
-  if flags % 16 >= 8 then
-    limit, due, floor, floor_credit, position = unpack_from('<dddd', input, position)
-  end
   times = times or asked
 
-  local key, note = keys[index], notes
-  local used, credit, at, repair = 0, 0, now, false
-  local ceiling = (316224e9 - 316224e9 % period) / period * tokens
-  ceiling = burst + (ceiling < 2 ^ 47 and ceiling or 2 ^ 47)
-
-  local value = redis.pcall('GET', key)
-  if value then
-    local format, fraction
-    if #value == 20 then
-      format, at, used, fraction = unpack_from('>BI7I6I6', value)
-    elseif type(value) == 'table' and not value.err:find('WRONGTYPE') then
-      error(value)
+  local key, value = keys[index], values[index]
+  local action, windowed, limit, due, floor, floor_credit = 0, false, 0, 0, 0, 0
+  if flags > 0 then
+    action, windowed = flags % 4, flags % 8 >= 4
+    if flags % 16 >= 8 then
+      limit, due, floor, floor_credit, position = unpack_from('<dddd', input, position)
     end
-    if format ~= 0xB1 then
+    if flags % 32 >= 16 then value = call('MGET', key)[1] end
+  end
+
+  local used, credit, at, repair, note = 0, 0, now, false, notes
+  if value then
+    local version, fraction
+    if #value == 20 then version, at, used, fraction = unpack_from('>BI7I6I6', value) end
+    if version ~= 0xB1 then
       used, at, repair, note = 0, now, true, note + 2
     else
       if at > now + 1000 then at, repair = now, true end
@@ -92,7 +96,7 @@ local function run(index, position, times)
         credit = fraction / 2 ^ 48 * period + 0.25
         credit = credit < period and credit - credit % 1 or period - 1
       end
-      if used > ceiling then used = ceiling end
+      if used > burst then used = math.min(used, ceiling(burst, tokens, period)) end
       if now > at then
         local gained = used
         if windowed then
@@ -114,23 +118,20 @@ local function run(index, position, times)
       times = 0
     elseif used + cost <= burst then
       times = math.floor((burst - used) / cost)
-    elseif limit == 0 or time_until(used + cost - burst, credit, at, tokens, period, windowed) > limit then
+    elseif limit == 0
+      or time_until(used + cost - burst, credit, at, tokens, period, windowed) > limit then
       times = 0
     end
   end
 
   local last, rest = index, nil
-  if flags >= 16 then
-    rest, last, position, times = run(index + 1, position, times)
-  end
+  if flags >= 32 then rest, last, position, times = run(index + 1, position, times) end
 
   local left = used
-  if action == 0 then
+  if action == 0 or times == 0 then
     left = used + cost * times
-  elseif times == 0 then
-    left = used
   elseif action == 1 then
-    left = math.min(used + cost, ceiling)
+    left = math.min(used + cost, ceiling(burst, tokens, period))
   elseif action == 3 then
     left = 0
   elseif at <= limit then
@@ -143,22 +144,61 @@ local function run(index, position, times)
     expires = (expires - expires % 1000) / 1000
     if left ~= used or repair or (now - now % 1000) / 1000 + call('PTTL', key) + 1 < expires then
       local fraction = credit / period * 2 ^ 48
-      local packed = struct.pack('>BI7I6I6', 0xB1, at, left, fraction - fraction % 1)
-      call('SET', key, packed, 'PXAT', string.format('%d', expires))
+      local packed = pack('>BI7I6I6', 0xB1, at, left, fraction - fraction % 1)
+      expires = format('%d', expires)
+      if value or not call('SET', key, packed, 'PXAT', expires, 'NX') then
+        call('SET', key, packed, 'PXAT', expires)
+        if not value then note = note + 2 end
+      end
     end
-  elseif value and (used > 0 or note >= 2 or action == 3) then
+  elseif action == 3 or (value and (used > 0 or note >= 2)) then
     call('DEL', key)
   end
 
-  local reply = struct.pack('<BHddd', note, times, used, credit, at)
+  local reply = pack('<BHddd', note, times, used, credit, at)
   return rest and reply .. rest or reply, last, position, times
 end
 
-local reply, last, position = run(1, 1)
-if last == #keys then return reply end
-local replies = { reply }
-while last < #keys do
-  reply, last, position = run(last + 1, position)
-  replies[#replies + 1] = reply
+-- The usual entry (one smooth take, alone in its group, that fits, with small
+-- numbers) is worked out in line, and its reply is the value that was written.
+local index, position, replies, count = 1, 1, 0, #keys
+while index <= count do
+  local flags, times, tokens, period, burst, cost, after = unpack_from('<BHdddd', input, position)
+  local value, reply = values[index], nil
+  if flags + notes == 0 and times == 1 and cost > 0 and (not value or #value == 20) then
+    local owed = 0 -- in 1 / period tokens
+    if value then
+      local version, at, used, fraction = unpack_from('>BI7I6I6', value)
+      local credit = fraction / 2 ^ 48 * period + 0.25
+      owed = used * period - (credit - credit % 1)
+      if version ~= 0xB1 or at > now or credit >= period or used > burst or owed > 2 ^ 51 then
+        owed = 2 ^ 51
+      else
+        owed = owed - (now - at) * tokens
+        if owed < 0 then owed = 0 end
+      end
+    end
+    owed = owed + cost * period
+    if owed <= burst * period and owed < 2 ^ 51 then
+      local credit, wait = -owed % period, owed + tokens - 1
+      local fraction = credit / period * 2 ^ 48
+      local expires = now + (wait - wait % tokens) / tokens + 999
+      reply = pack('>BI7I6I6', 0xB1, now, (owed + credit) / period, fraction - fraction % 1)
+      expires = format('%d', (expires - expires % 1000) / 1000)
+      if value then
+        call('SET', keys[index], reply, 'PXAT', expires)
+      elseif not call('SET', keys[index], reply, 'PXAT', expires, 'NX') then
+        reply = nil
+      end
+    end
+  end
+  if reply then
+    position = after
+  else
+    reply, index, position = run(index, position)
+  end
+  if count == 1 then return reply end
+  index, replies = index + 1, replies + 1
+  values[replies] = reply
 end
-return table.concat(replies)
+return table.concat(values, '', 1, replies)

@@ -4,11 +4,17 @@ use std::{
     error::Error,
     fmt, io,
     net::SocketAddr,
-    task::{Context, Poll},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker},
     time::Duration,
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{
+    FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered, task::AtomicWaker,
+};
 use redis::{
     AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisResult, Value,
     aio::MultiplexedConnection,
@@ -153,6 +159,35 @@ pub(super) struct Connection {
     commands: MultiplexedConnection,
     /// `None` once the connection has closed.
     io: Option<BoxFuture<'static, ()>>,
+    gate: Arc<Gate>,
+    gate_waker: Waker,
+}
+
+/// Passes wake-ups on to the owner, except while the owner is queueing commands.
+/// A task that wakes itself rouses an idle thread, which adds a quarter to a
+/// lone request's latency.
+#[derive(Default)]
+struct Gate {
+    shut: AtomicBool,
+    owner: AtomicWaker,
+}
+
+impl Wake for Gate {
+    fn wake(self: Arc<Self>) {
+        if !self.shut.load(SeqCst) {
+            self.owner.wake();
+        }
+    }
+}
+
+/// A pipeline's replies, one a command, errors included.
+pub(super) struct Replies(BoxFuture<'static, RedisResult<Vec<Value>>>);
+
+impl Replies {
+    /// They can only have come during `Connection::poll_io`, so nobody needs waking.
+    pub(super) fn take(&mut self) -> Option<RedisResult<Vec<Value>>> {
+        (&mut self.0).now_or_never()
+    }
 }
 
 impl Connection {
@@ -166,22 +201,32 @@ impl Connection {
         let (commands, io) = MultiplexedConnection::new_with_config(&info, stream, config)
             .await
             .map_err(io::Error::other)?;
-        Ok(Self { commands, io: Some(io.boxed()) })
+        let gate = Arc::new(Gate::default());
+        Ok(Self { commands, io: Some(io.boxed()), gate_waker: gate.clone().into(), gate })
     }
 
     /// Reads and writes what it can. Ready once the connection has closed.
     pub(super) fn poll_io(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.io.as_mut().is_some_and(|io| io.poll_unpin(cx).is_pending()) {
+        self.gate.owner.register(cx.waker());
+        self.gate.shut.store(false, SeqCst);
+        let gated = &mut Context::from_waker(&self.gate_waker);
+        if self.io.as_mut().is_some_and(|io| io.poll_unpin(gated).is_pending()) {
             return Poll::Pending;
         }
         self.io = None;
         Poll::Ready(())
     }
 
-    /// One reply a command, errors included. The first poll queues the commands.
-    pub(super) fn send(&self, pipeline: Pipeline) -> BoxFuture<'static, RedisResult<Vec<Value>>> {
+    /// Queues commands. `poll_io` must follow, to write them.
+    pub(super) fn send(&self, pipeline: Pipeline) -> Replies {
+        self.gate.shut.store(true, SeqCst);
         let mut commands = self.commands.clone();
-        Box::pin(async move { commands.send_packed_commands(&pipeline, 0, pipeline.len()).await })
+        let sent = async move { commands.send_packed_commands(&pipeline, 0, pipeline.len()).await };
+        let mut replies = Replies(sent.boxed());
+        match replies.take() {
+            Some(failed) => Replies(std::future::ready(failed).boxed()),
+            None => replies,
+        }
     }
 
     /// The reply to one command, which may be a `Value::ServerError`.

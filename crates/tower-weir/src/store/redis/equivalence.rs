@@ -16,18 +16,20 @@ local ms = math.floor(clock / 1000)
 for _, key in ipairs(KEYS) do
   if tonumber(real.call('GET', key .. ':expires') or ms) < ms then real.call('DEL', key, key .. ':expires') end
 end
-local function fake(command, key, value, unit, at)
+local function fake(command, ...)
+  local key, value, unit, at, only_new = ...
   if command == 'TIME' then
     return { string.format('%d', math.floor(clock / 1e6)), string.format('%d', clock % 1e6) }
   elseif command == 'SET' then
     assert(unit == 'PXAT' and type(at) == 'string' and at:match('^%d+$'), 'a plain integer expiry')
+    if only_new and real.call('EXISTS', key) == 1 then return false end
     return real.call('MSET', key, value, key .. ':expires', at)
   elseif command == 'PTTL' then
     return (real.call('GET', key .. ':expires') or ms - 2) - ms
   elseif command == 'DEL' then
     return real.call('DEL', key, key .. ':expires')
   end
-  return real.call(command, key)
+  return real.call(command, ...)
 end
 local redis, ARGV = { call = fake, pcall = fake }, { ARGV[1] }
 ";
@@ -121,8 +123,8 @@ fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
     let server = Server::start();
     let sha: String = server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{}", script::SOURCE)]);
     let mut connection = server.connection().unwrap();
-    let (mut admitted_groups, mut denied_groups) = (0, 0);
-    for seed in 0..300 {
+    let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, 0);
+    for seed in 0..500 {
         let rng = &mut Rng::with_seed(seed);
         let key = |index: usize| format!("{seed}:{index}");
         let mut quotas = [(); 3].map(|()| any_quota(rng));
@@ -141,7 +143,12 @@ fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
                     .map(|index| (index, any_op(rng, quotas[index], now, times > 1)))
                     .collect();
                 keys.extend(group.iter().map(|(index, _)| key(*index)));
-                script::encode(group.iter().map(|(_, op)| op), times, &mut input);
+                script::encode(
+                    group.iter().map(|(_, op)| op),
+                    times,
+                    !input.is_empty(),
+                    &mut input,
+                );
                 let (found, admitted) = run_in_rust(&mut buckets, &group, times, now);
                 *(if admitted > 0 { &mut admitted_groups } else { &mut denied_groups }) += 1;
                 expected
@@ -150,6 +157,7 @@ fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
             let mut call = redis::cmd("EVALSHA");
             call.arg(&sha).arg(keys.len()).arg(&keys).arg(input.as_slice()).arg("").arg(now);
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
+            in_line += usize::from(reply[0] == 0xB1);
             let mut reply = reply.as_slice();
             for (op, level, admitted) in expected {
                 let found =
@@ -164,4 +172,5 @@ fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
         }
     }
     assert!(admitted_groups > 5_000 && denied_groups > 5_000, "{admitted_groups}, {denied_groups}");
+    assert!(in_line > 1_000, "{in_line}");
 }

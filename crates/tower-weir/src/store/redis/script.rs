@@ -2,7 +2,8 @@
 //!
 //! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
 //! With `EXTRA` there follow limit, due, floor and floor credit. Its reply is
-//! notes (1), times admitted (2), then the used, credit and time it found.
+//! notes (1), times admitted (2), then the used, credit and time it found;
+//! or, for a plain take that was admitted once, the 20 bytes that it stored.
 
 use std::sync::LazyLock;
 
@@ -16,18 +17,21 @@ pub(super) static SHA1: LazyLock<String> =
 
 const WINDOWED: u8 = 4;
 const EXTRA: u8 = 8;
+/// An earlier group of this call may have written the key.
+const REREAD: u8 = 16;
 /// The next entry is of the same group.
-const MORE: u8 = 16;
+const MORE: u8 = 32;
 
 const NO_TIME: u8 = 1;
 const FOREIGN: u8 = 2;
 
-pub(super) const REPLY_LEN: usize = 27;
+const STORED_FORMAT: u8 = 0xB1;
 
 /// Appends a group that is to be admitted as many of `times` as fit.
 pub(super) fn encode<'a>(
     ops: impl ExactSizeIterator<Item = &'a Op>,
     times: u16,
+    reread: bool,
     out: &mut Vec<u8>,
 ) {
     let count = ops.len();
@@ -41,6 +45,7 @@ pub(super) fn encode<'a>(
         let extra = [limit as f64, due, op.floor.0 as f64, op.floor.1 as f64];
         flags |= if op.quota.windowed { WINDOWED } else { 0 };
         flags |= if extra == [0.0; 4] { 0 } else { EXTRA };
+        flags |= if reread { REREAD } else { 0 };
         flags |= if index + 1 < count { MORE } else { 0 };
         out.put_u8(flags);
         out.put_u16_le(times);
@@ -65,9 +70,19 @@ pub(super) struct Found {
 
 /// Reads one entry's reply, or `None` if it is not one that the script gives for `op`.
 pub(super) fn decode(reply: &mut &[u8], op: &Op) -> Option<Found> {
-    let (notes, admitted) = (reply.try_get_u8().ok()?, reply.try_get_u16_le().ok()?);
-    let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
-    let level = Level { used: number()?, credit: number()?, at: number()? };
+    let (notes, admitted, level) = match reply.try_get_u8().ok()? {
+        STORED_FORMAT => {
+            let mut field = |bytes| reply.try_get_uint(bytes).ok();
+            let (at, left, fraction) = (field(7)?, field(6)?, field(6)?);
+            let credit = Level::credit_of(fraction, &op.quota);
+            (0, 1, Level { used: left.checked_sub(op.cost)?, credit, at })
+        }
+        notes => {
+            let admitted = reply.try_get_u16_le().ok()?;
+            let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
+            (notes, admitted, Level { used: number()?, credit: number()?, at: number()? })
+        }
+    };
     let sane = level.used < 1 << 48 && level.credit < op.quota.period && level.at < 1 << 53;
     (sane && (admitted == 0 || op.fits(&level))).then_some(Found {
         level,

@@ -16,7 +16,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use redis::{RedisResult, Value};
+use redis::Value;
 use tokio::time::{Instant, Sleep};
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
     backend::Backend,
     batch::{Batch, Dialect},
     breaker::Breaker,
-    connection::{Connection, MAX_IN_FLIGHT, lost, silent},
+    connection::{Connection, MAX_IN_FLIGHT, Replies, lost, silent},
     node::{FULL_BATCH, Job, Node, Waiter},
     refusal::Refusal,
 };
@@ -48,7 +48,7 @@ enum Link {
 
 struct Flight {
     batch: Batch,
-    reply: BoxFuture<'static, RedisResult<Vec<Value>>>,
+    replies: Replies,
     sent_at: Instant,
     /// It has counted against the breaker.
     late: bool,
@@ -105,11 +105,8 @@ impl Worker {
         self.receive(cx, now, waited);
         self.expire(now, waited);
         self.tend_link(cx, now);
-        // A call that outlasts a tick is not waited for: on a slow link, the
-        // queue and the call would not both fit the timeout.
-        let overdue = self.flights.back().is_none_or(|last| now - last.sent_at >= TICK);
-        if overdue || self.staged.len() >= FULL_BATCH {
-            self.send(cx, now);
+        while self.send(now) {
+            self.receive(cx, now, Duration::ZERO);
         }
 
         let in_flight = |flight: &Flight| flight.batch.jobs.iter().any(|job| !job.is_done());
@@ -137,9 +134,7 @@ impl Worker {
     fn receive(&mut self, cx: &mut Context<'_>, now: Instant, waited: Duration) {
         let Link::Up(connection) = &mut self.link else { return };
         let closed = connection.poll_io(cx).is_ready();
-        while let Some(Poll::Ready(reply)) =
-            self.flights.front_mut().map(|f| f.reply.poll_unpin(cx))
-        {
+        while let Some(reply) = self.flights.front_mut().and_then(|oldest| oldest.replies.take()) {
             let values = match reply {
                 Ok(values) => values,
                 Err(error) => return self.disconnect(lost(&error), now),
@@ -323,25 +318,21 @@ impl Worker {
         Job { alone: true, ..Job::new(group, self.backend.shared.timeout, Waiter::Probe) }
     }
 
-    fn send(&mut self, cx: &mut Context<'_>, now: Instant) {
-        let Link::Up(connection) = &mut self.link else { return };
-        if self.staged.is_empty() {
-            return;
+    /// Queues the staged jobs on the connection, if it is time to. Says whether it did.
+    fn send(&mut self, now: Instant) -> bool {
+        let Link::Up(connection) = &self.link else { return false };
+        // A call that outlasts a tick is not waited for: on a slow link, the
+        // queue and the call would not both fit the timeout.
+        let overdue = self.flights.back().is_none_or(|last| now - last.sent_at >= TICK);
+        let due = if overdue { !self.staged.is_empty() } else { self.staged.len() >= FULL_BATCH };
+        if !due || self.flights.len() >= MAX_IN_FLIGHT {
+            return false;
         }
-        while !self.staged.is_empty() && self.flights.len() < MAX_IN_FLIGHT {
-            let jobs = self.staged.drain(..self.staged.len().min(JOBS_A_PIPELINE)).collect();
-            let batch = Batch::new(jobs, self.dialect.by_slot);
-            let mut reply =
-                connection.send(batch.pipeline(&self.backend.shared, &mut self.dialect));
-            if let Poll::Ready(early) = reply.poll_unpin(cx) {
-                reply = std::future::ready(early).boxed();
-                cx.waker().wake_by_ref();
-            }
-            self.flights.push_back(Flight { batch, reply, sent_at: now, late: false });
-        }
-        if connection.poll_io(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
+        let jobs = self.staged.drain(..self.staged.len().min(JOBS_A_PIPELINE)).collect();
+        let batch = Batch::new(jobs, self.dialect.by_slot);
+        let replies = connection.send(batch.pipeline(&self.backend.shared, &mut self.dialect));
+        self.flights.push_back(Flight { batch, replies, sent_at: now, late: false });
+        true
     }
 
     /// Calls in flight may have run, so they fail and are never sent again.
