@@ -126,3 +126,17 @@ async fn the_admin_listener_is_read_only() {
     assert_eq!(status(gateway.client.get(gateway.admin_url("/reset"))).await, 404);
     assert_eq!(gateway.get("/metrics").send().await.unwrap().text().await.unwrap(), "ok\n");
 }
+
+#[tokio::test]
+async fn a_client_that_stops_reading_loses_its_connection() {
+    let chunks =
+        || futures_util::stream::repeat(Ok::<_, std::convert::Infallible>(vec![7; 65_536]));
+    let endless =
+        Router::new().fallback(move || async move { axum::body::Body::from_stream(chunks()) });
+    let server = "[server]\nmax_connections = 1\nidle_timeout = '500ms'";
+    let gateway = Gateway::start(&format!("{}{server}\n{ROOMY}", upstream(endless).await));
+    let _unread = gateway.get("/").send().await.unwrap();
+    let is_served =
+        async || gateway.get("/").send().await.is_ok_and(|response| response.status() == 200);
+    eventually("its place is free", is_served).await;
+}

@@ -127,3 +127,9 @@ async fn denials_are_logged_as_json_by_digest_and_sampled() {
     assert!(denials[0]["client"] == *digest && !log.contains("hunter2"));
     assert_eq!(gateway.metric("shadow_denied").await, 199.0);
 }
+
+#[tokio::test]
+async fn a_key_that_is_not_forwarded_is_no_key() {
+    let gateway = Gateway::start(&format!("{ROOMY}key = 'header:key'\non_missing = 'reject'"));
+    assert_eq!(gateway.statuses("/", &[("key", "a"), ("connection", "key")], 1).await, [400]);
+}

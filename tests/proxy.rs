@@ -80,7 +80,7 @@ async fn a_request_is_forwarded_as_it_came_less_its_hop_by_hop_headers() {
 }
 
 #[tokio::test]
-async fn a_trusted_proxys_word_is_passed_on() {
+async fn a_trusted_proxys_word_and_a_base_path_are_passed_on() {
     let line = upstream(Router::new().fallback(describe)).await.replace("'\n", "/base/'\n");
     let gateway = Gateway::start(&format!(
         "{line}trusted_proxies = '127.0.0.1'\nproxy.preserve_host = false\n{ROOMY}"
@@ -99,6 +99,8 @@ async fn a_trusted_proxys_word_is_passed_on() {
     ] {
         assert!(seen.contains(line), "{line} in {seen}");
     }
+    let climbing = gateway.raw("GET /%2e./base/a HTTP/1.1\r\nconnection: close\r\n\r\n").await;
+    assert!(climbing.starts_with("HTTP/1.1 400"), "{climbing}");
 }
 
 #[tokio::test]

@@ -24,8 +24,8 @@ pub(crate) struct Op {
     pub(crate) quota: Quota,
     pub(crate) action: Action,
     pub(crate) cost: u64,
-    /// The used count and credit that the bucket is first drained to, if it is fuller.
-    pub(crate) floor: (u64, u64),
+    /// What the bucket is first drained to, if it is fuller.
+    pub(crate) floor: Level,
 }
 
 /// What a store keeps of a bucket that is not full.
@@ -74,14 +74,20 @@ impl Stored {
 
 impl Op {
     pub(crate) fn new(quota: Quota, action: Action, cost: u64) -> Self {
-        Self { quota, action, cost, floor: (0, 0) }
+        Self { quota, action, cost, floor: Level::default() }
     }
 
     /// The level that this operation finds.
     pub(crate) fn load(&self, stored: Option<&Stored>, now: u64) -> Level {
         let level = stored.map_or(Level::full(now), |stored| stored.level_at(&self.quota, now));
-        let floor = Level { used: self.floor.0, credit: self.floor.1, at: level.at };
-        if floor.is_emptier_than(&level) { floor } else { level }
+        let floor = Level { at: level.at, ..self.floor };
+        let lapsed = self.quota.windowed && level.at >= self.floor_lapses();
+        if floor.is_emptier_than(&level) && !lapsed { floor } else { level }
+    }
+
+    /// The end of the floor's window: it must not drain the next one.
+    pub(crate) fn floor_lapses(&self) -> u64 {
+        (self.floor.at / self.quota.period + 1) * self.quota.period
     }
 
     pub(crate) fn fits(&self, level: &Level) -> bool {
@@ -218,6 +224,14 @@ mod tests {
         let mut bucket = Bucket::drained(quota);
         let reads = [START + 900, START].into_iter().cycle().take(100);
         assert_eq!(reads.filter(|now| bucket.take(quota, 1, *now)).count(), 1);
+    }
+
+    #[test]
+    fn a_floor_does_not_reach_into_the_next_window() {
+        let (quota, midnight) = (Quota::per_day(9).windowed(), 20_000 * 86_400 * SECOND);
+        let floor = Level { used: 9, credit: 0, at: midnight - 100 };
+        let op = Op { floor, ..Op::new(quota, Action::Take { max_wait: 0 }, 1) };
+        assert_eq!([midnight - 1, midnight].map(|now| op.load(None, now).used), [9, 0]);
     }
 
     #[test]

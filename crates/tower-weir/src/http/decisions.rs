@@ -29,17 +29,17 @@ struct Layer {
 }
 
 impl Decisions {
-    /// Adds one layer's decisions to a request.
+    /// One layer's decisions, made by `decide` in the place where they stay.
     #[inline]
-    pub(super) fn append(
-        extensions: &mut Extensions,
+    pub(super) fn make<T>(
+        extensions: &Extensions,
         client_ip: Option<IpAddr>,
-        decisions: Checks,
-    ) -> Self {
+        decide: impl FnOnce(&mut Checks) -> T,
+    ) -> (Self, T) {
         let outer = extensions.get::<Self>().cloned();
-        let all = Self(Arc::new(Layer { client_ip, decisions, outer }));
-        extensions.insert(all.clone());
-        all
+        let mut layer = Arc::new(Layer { client_ip, decisions: Checks::new(), outer });
+        let made = decide(&mut Arc::get_mut(&mut layer).expect("it is not shared yet").decisions);
+        (Self(layer), made)
     }
 
     /// Those of the layer that appended last.

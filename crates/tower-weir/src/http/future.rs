@@ -41,7 +41,7 @@ pin_project! {
         Deciding { conclusion: BoxFuture<'static, (Conclusion, Parts)>, held: Held<S, B> },
         Readying { allowed: Box<(Parts, Epilogue)>, held: Held<S, B> },
         Forwarded { #[pin] future: F, epilogue: Epilogue },
-        Answered { response: Response<Bytes> },
+        Answered { response: Box<Response<Bytes>> },
         Done,
     }
 }
@@ -58,7 +58,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         Self { state: State::Forwarded { future, epilogue } }
     }
 
-    pub(super) fn answer(response: Response<Bytes>) -> Self {
+    pub(super) fn answer(response: Box<Response<Bytes>>) -> Self {
         Self { state: State::Answered { response } }
     }
 }
@@ -106,7 +106,7 @@ where
                     return Poll::Ready(Ok(response.map(ResponseBody::inner)));
                 }
                 Projection::Answered { response } => {
-                    return Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::own)));
+                    return Poll::Ready(Ok(std::mem::take(&mut **response).map(ResponseBody::own)));
                 }
                 Projection::Done => panic!("ResponseFuture is polled after a panic"),
             }

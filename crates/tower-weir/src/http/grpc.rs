@@ -28,7 +28,7 @@ pub(super) fn content_type(request: &HeaderMap) -> Option<&'static str> {
 pub(super) fn rejected(rejection: &Rejection, content_type: &'static str) -> Response<Bytes> {
     let code = match rejection {
         Rejection::NoPeer => INTERNAL,
-        Rejection::NoKey(_) => INVALID_ARGUMENT,
+        Rejection::NoKey(_) | Rejection::TwoKeys(_) => INVALID_ARGUMENT,
     };
     trailers_only(content_type, code, &rejection.detail())
 }
@@ -59,8 +59,8 @@ fn trailers_only(content_type: &'static str, code: u16, message: &str) -> Respon
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert("grpc-status", code.into());
-    // Our messages are printable ASCII without `%`, which gRPC sends as it is.
-    if let Ok(message) = HeaderValue::try_from(message) {
+    // Our messages are printable ASCII, of which gRPC escapes only this.
+    if let Ok(message) = HeaderValue::try_from(message.replace('%', "%25")) {
         headers.insert("grpc-message", message);
     }
     response

@@ -12,7 +12,11 @@
 
 use std::{fmt, sync::Arc};
 
-use http::{HeaderName, header::AUTHORIZATION, request::Parts};
+use http::{
+    HeaderName,
+    header::{AUTHORIZATION, COOKIE},
+    request::Parts,
+};
 
 use super::{Hook, path::normalise, refusal::Rejection, request::Request};
 use crate::{ConfigError, Identity};
@@ -53,7 +57,10 @@ pub fn bearer() -> Key {
     Key(Kind::Bearer)
 }
 
-/// A header's first value, as [`Identity::new`] of it.
+/// A header's value, as [`Identity::new`] of it.
+///
+/// A request with two different values gets a 400, here and for [`bearer`]: the
+/// service might go by one while the limit went by the other.
 pub fn header(name: impl AsRef<str>) -> Key {
     let name = name.as_ref();
     let invalid = |_| Kind::Invalid(ConfigError::new(format!("{name:?} is not a header name")));
@@ -118,14 +125,20 @@ impl Key {
         let text = |value: &[u8]| {
             Some(value.trim_ascii()).filter(|text| !text.is_empty()).map(Identity::new)
         };
-        let headers = &request.parts.headers;
+        let only = |name: &HeaderName| {
+            let mut values = request.parts.headers.get_all(name).iter();
+            let first = values.next();
+            // HTTP/2 sends cookies as many lines.
+            let agreed = values.all(|other| Some(other) == first) || name == COOKIE;
+            if agreed { Ok(first) } else { Err(Rejection::TwoKeys(name.clone())) }
+        };
         Ok(match &self.0 {
             Kind::Ip => Some(request.ip_identity()?),
             Kind::Global => Some(Identity::global()),
             Kind::Bearer => {
-                headers.get(AUTHORIZATION).and_then(|value| text(bearer_token(value.as_bytes())?))
+                only(&AUTHORIZATION)?.and_then(|value| text(bearer_token(value.as_bytes())?))
             }
-            Kind::Header(name) => headers.get(name).and_then(|value| text(value.as_bytes())),
+            Kind::Header(name) => only(name)?.and_then(|value| text(value.as_bytes())),
             Kind::Path => Some(Identity::new(request.normalised_path())),
             #[cfg(feature = "axum-08")]
             Kind::Route => request.route().map(Identity::new),

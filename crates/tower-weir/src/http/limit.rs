@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Bucket, ConfigError, Decision, Fallback, Identity, Quota,
     bucket::{Action, MAX_WAIT, micros},
+    limiter::Checks,
     store::Name,
 };
 
@@ -230,6 +231,7 @@ pub(super) struct Rule {
     pub(super) limit: Limit,
     name: Name,
     paths: Vec<Pattern>,
+    breadth: u8,
 }
 
 impl Rule {
@@ -239,7 +241,7 @@ impl Rule {
         limit.validate().map_err(place)?;
         let paths = limit.paths.iter().flatten().map(|path| Pattern::new(path));
         let paths = paths.collect::<Result<_, _>>().map_err(place)?;
-        Ok(Self { limit, name, paths })
+        Ok(Self { breadth: limit.key.breadth(), limit, name, paths })
     }
 
     fn covers(&self, request: &Request<'_>) -> bool {
@@ -263,6 +265,7 @@ impl Rule {
     }
 
     /// The bucket of `identity`, with the `computed` quota unless it has an override.
+    #[inline]
     pub(super) fn bucket(
         &self,
         identity: Identity,
@@ -276,18 +279,25 @@ impl Rule {
         Bucket { name: self.name.clone(), identity, quota, fallback }
     }
 
-    /// What is to be decided for `request`, if the limit covers it.
-    pub(super) fn check(&self, request: &Request<'_>) -> Result<Option<Decision>, Rejection> {
+    /// Adds what is to be decided for `request`, if the limit covers it.
+    #[inline]
+    pub(super) fn plan(
+        &self,
+        index: u16,
+        request: &Request<'_>,
+        checks: &mut Checks,
+    ) -> Result<(), Rejection> {
         let limit = &self.limit;
         let identity = match self.covers(request).then(|| self.identify(request)) {
             Some(Ok(Some(identity))) => identity,
             Some(Err(rejection)) if !limit.shadow => return Err(rejection),
-            _ => return Ok(None),
+            _ => return Ok(()),
         };
         let bucket = self.bucket(identity, || limit.quota_from.as_ref()?(request.parts));
         let cost = limit.cost_from.as_ref().map_or(limit.cost, |cost| cost(request.parts));
         let mut check = Decision::pending(bucket, Action::Take { max_wait: limit.max_wait }, cost);
-        (check.shadow, check.breadth) = (limit.shadow, limit.key.breadth());
-        Ok(Some(check))
+        (check.index, check.shadow, check.breadth) = (index, limit.shadow, self.breadth);
+        checks.push(check);
+        Ok(())
     }
 }

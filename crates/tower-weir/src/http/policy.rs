@@ -111,10 +111,7 @@ impl Rules {
             return Ok(());
         }
         for (index, rule) in (0..).zip(&self.rules) {
-            if let Some(mut check) = rule.check(&request).inspect_err(|why| self.report(why))? {
-                check.index = index;
-                checks.push(check);
-            }
+            rule.plan(index, &request, checks).inspect_err(|why| self.report(why))?;
         }
         Ok(())
     }
@@ -196,7 +193,7 @@ impl PolicyBuilder {
     }
 
     /// Frees these paths, and all below them, from every limit. Only the plain
-    /// spelling is freed: `/health/../login` and `//health` are not.
+    /// spelling is freed: `//health` and `/health/..;/login` are not.
     pub fn exempt_paths(mut self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.exempt_paths.extend(strings(paths));
         self

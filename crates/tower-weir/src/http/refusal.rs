@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Response, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
     header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER},
 };
 
@@ -24,12 +24,15 @@ pub(super) enum Rejection {
     NoPeer,
     /// This limit's key is missing, and it is set to reject.
     NoKey(Name),
+    /// This key header has different values.
+    TwoKeys(HeaderName),
 }
 
 impl Rejection {
     pub(super) fn detail(&self) -> String {
         match self {
             Self::NoPeer => "The rate limiter cannot find the peer address.".to_owned(),
+            Self::TwoKeys(header) => format!("The header '{header}' has more than one value."),
             Self::NoKey(limit) => {
                 format!("The key for the rate limit '{}' is missing.", limit.as_str())
             }
@@ -39,7 +42,7 @@ impl Rejection {
     pub(super) fn to_http(&self) -> Response<Bytes> {
         let status = match self {
             Self::NoPeer => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::NoKey(_) => StatusCode::BAD_REQUEST,
+            Self::NoKey(_) | Self::TwoKeys(_) => StatusCode::BAD_REQUEST,
         };
         let (title, code) = (status.canonical_reason().unwrap_or_default(), status.as_u16());
         problem(

@@ -55,6 +55,11 @@ impl<'a> Request<'a> {
 
     /// Whether every server would.
     pub(super) fn is_surely_under(&self, pattern: &Pattern) -> bool {
-        pattern.matches_raw(self.path()) && pattern.matches_normalised(self.normalised_path())
+        // Some servers also climb on `..;` and on `..\`.
+        let may_climb =
+            |path: &[u8]| path.contains(&b'\\') || path.windows(3).any(|bytes| bytes == b"/..");
+        pattern.matches_raw(self.path())
+            && pattern.matches_normalised(self.normalised_path())
+            && !may_climb(self.normalised_path())
     }
 }

@@ -1,7 +1,6 @@
 //! The service: one request's way through a policy.
 
 use std::{
-    net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -11,10 +10,14 @@ use http::{Request, Response, request::Parts};
 use tower_service::Service;
 
 use super::{
-    Decisions, HeaderStyle, RateLimitLayer, ResponseBody, ResponseFuture, fields, future::Held,
-    grpc, layer::Shared, policy::Rules, refusal::Denial,
+    Decisions, HeaderStyle, RateLimitLayer, ResponseBody, ResponseFuture, fields,
+    future::Held,
+    grpc,
+    layer::Shared,
+    policy::Rules,
+    refusal::{Denial, Rejection},
 };
-use crate::{Decision, limiter::Checks};
+use crate::{Decision, limiter::Stalled};
 
 /// A service behind a [`RateLimitLayer`].
 ///
@@ -48,33 +51,48 @@ where
         let rules = shared.rules.load();
         let (mut parts, body) = request.into_parts();
         let client_ip = rules.resolver.client(&parts);
-        let mut checks = Checks::new();
-        if let Err(rejection) = rules.plan(&parts, client_ip, &mut checks) {
-            return ResponseFuture::answer(match grpc::content_type(&parts.headers) {
-                Some(content_type) => grpc::rejected(&rejection, content_type),
-                None => rejection.to_http(),
-            });
-        }
-        let Some(stall) = shared.limiter.core.begin(&mut checks) else {
-            return match conclude(shared, &rules, &mut parts, client_ip, checks) {
-                Conclusion::Forward(epilogue) => ResponseFuture::forward(
-                    self.inner.call(Request::from_parts(parts, body)),
-                    epilogue,
-                ),
-                Conclusion::Answer(response) => ResponseFuture::answer(response),
-            };
+        let core = &shared.limiter.core;
+        let (decisions, begun) = Decisions::make(&parts.extensions, client_ip, |checks| {
+            rules.plan(&parts, client_ip, checks)?;
+            Ok::<_, Rejection>(core.begin(checks).map(|stall| {
+                let may_wait = checks.iter().any(Decision::is_the_waiter);
+                let stalled = Stalled::new(core.clone(), std::mem::take(checks));
+                (Box::pin(stalled.finish(stall)), may_wait)
+            }))
+        });
+        let (checks, may_wait) = match begun {
+            Ok(Some(stalled)) => stalled,
+            Ok(None) => {
+                return match conclude(shared, &rules, &mut parts, decisions) {
+                    Conclusion::Forward(epilogue) => {
+                        let request = Request::from_parts(parts, body);
+                        ResponseFuture::forward(self.inner.call(request), epilogue)
+                    }
+                    Conclusion::Answer(response) => ResponseFuture::answer(response),
+                };
+            }
+            Err(rejection) => {
+                return ResponseFuture::answer(Box::new(
+                    match grpc::content_type(&parts.headers) {
+                        Some(content_type) => grpc::rejected(&rejection, content_type),
+                        None => rejection.to_http(),
+                    },
+                ));
+            }
         };
         // The readied service goes with the request. But readiness can be a
         // scarce permit, so a request that may wait for tokens lets go of it.
         let clone = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, clone);
-        if checks.iter().any(Decision::may_wait) {
+        if may_wait {
             inner = self.inner.clone();
         }
         let (shared, rules) = (shared.clone(), arc_swap::Guard::into_inner(rules));
         let conclusion = Box::pin(async move {
-            let checks = shared.limiter.core.finish(checks, stall).await;
-            (conclude(&shared, &rules, &mut parts, client_ip, checks), parts)
+            let decided = checks.await;
+            let (decisions, ()) =
+                Decisions::make(&parts.extensions, client_ip, |checks| *checks = decided);
+            (conclude(&shared, &rules, &mut parts, decisions), parts)
         });
         ResponseFuture::deciding(conclusion, Held { inner, body })
     }
@@ -82,7 +100,7 @@ where
 
 pub(super) enum Conclusion {
     Forward(Epilogue),
-    Answer(Response<Bytes>),
+    Answer(Box<Response<Bytes>>),
 }
 
 /// Acts on a request's decisions.
@@ -91,10 +109,9 @@ fn conclude(
     shared: &Arc<Shared>,
     rules: &Arc<Rules>,
     parts: &mut Parts,
-    client_ip: Option<IpAddr>,
-    checks: Checks,
+    all: Decisions,
 ) -> Conclusion {
-    let all = Decisions::append(&mut parts.extensions, client_ip, checks);
+    parts.extensions.insert(all.clone());
     let decisions = all.innermost();
     if let Some(hook) = rules.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
         hook(parts, decisions);
@@ -116,7 +133,7 @@ fn conclude(
         }
     };
     fields::append(response.headers_mut(), rules.headers, decisions);
-    Conclusion::Answer(response)
+    Conclusion::Answer(Box::new(response))
 }
 
 /// What is left to do once the inner service has answered.

@@ -4,8 +4,6 @@
 //! group, narrowest identity first, and shadow limits last, one by one. When a
 //! group is denied, the groups before it are refunded.
 
-use std::{sync::atomic::Ordering, time::Duration};
-
 use smallvec::SmallVec;
 
 use super::{
@@ -15,15 +13,12 @@ use super::{
 use crate::{
     Source,
     bucket::Action,
-    store::{
-        Reply,
-        redis::{Digest, Group, RedisStore},
-    },
+    store::{Reply, redis::Digest},
 };
 
 pub(crate) type Checks = SmallVec<[Decision; 1]>;
 /// The places in `Checks` of one group.
-type Members = SmallVec<[usize; 2]>;
+pub(crate) type Members = SmallVec<[usize; 2]>;
 
 /// What an admission cannot go on without.
 pub(crate) enum Stall {
@@ -36,19 +31,38 @@ impl Core {
     /// Decides as far as it can without waiting. `None` means that all is decided.
     pub(crate) fn begin(&self, checks: &mut Checks) -> Option<Stall> {
         let now = self.local.now();
-        let mut waiter_chosen = false;
+        let mut max_wait = None;
         for check in checks.iter_mut() {
             check.owner = self.local.owner(check.bucket.identity.as_bytes());
-            if check.may_wait() && !check.shadow {
-                let full = self.waiters.load(Ordering::Relaxed) >= self.max_waiters;
-                if std::mem::replace(&mut waiter_chosen, true) || full {
-                    check.action = Action::Take { max_wait: 0 };
-                    check.among_waiters = true;
+            match check.action {
+                _ if !check.is_the_waiter() => {}
+                Action::Take { max_wait: own } if max_wait.is_none() && !self.queue.is_full() => {
+                    max_wait = Some(own);
                 }
+                _ => (check.action, check.among_waiters) = (Action::Take { max_wait: 0 }, true),
             }
             self.prejudge(check, now);
         }
+        if let Some(max_wait) = max_wait {
+            for check in checks.iter_mut().filter(|check| after_the_wait(check)) {
+                self.foresee(check, max_wait, now);
+            }
+        }
         self.advance(checks, now)
+    }
+
+    /// Denies now what would be denied after the longest wait, behind those that already wait.
+    fn foresee(&self, check: &mut Decision, max_wait: u64, now: u64) {
+        let (quota, ahead) = (check.bucket.quota, self.queue.expected(check.id()));
+        // The mirror may have missed a reset, so one request at a time goes and finds out.
+        if ahead == 0 && self.redis.is_some() {
+            return;
+        }
+        let mut level = self.estimate(check, now);
+        level.used = level.used.saturating_add(ahead).min(quota.ceiling());
+        if level.wait_for(&quota, check.cost).is_none_or(|wait| wait > max_wait) {
+            check.declare(self.own_source(), Verdict::Denied, level);
+        }
     }
 
     /// Denies what no store needs to be asked about.
@@ -66,7 +80,7 @@ impl Core {
         }
     }
 
-    fn advance(&self, checks: &mut Checks, now: u64) -> Option<Stall> {
+    pub(super) fn advance(&self, checks: &mut Checks, now: u64) -> Option<Stall> {
         loop {
             if checks.iter().any(Decision::denies) {
                 self.abandon(checks, now);
@@ -78,7 +92,7 @@ impl Core {
             };
             if let Some(redis) = &self.redis {
                 let digest = self.keys.digest(checks[members[0]].bucket.identity.as_bytes());
-                if !redis.is_down(&digest) {
+                if !redis.is_down(&digest, now) {
                     return Some(Stall::Redis(members, digest));
                 }
                 self.fall_back(checks, &members, now);
@@ -98,7 +112,7 @@ impl Core {
         settle(checks, members, source, &reply);
     }
 
-    fn fall_back(&self, checks: &mut Checks, members: &[usize], now: u64) {
+    pub(super) fn fall_back(&self, checks: &mut Checks, members: &[usize], now: u64) {
         let mut local = Members::new();
         for &member in members {
             let check = &mut checks[member];
@@ -138,70 +152,9 @@ impl Core {
             }
         }
     }
-
-    async fn ask(
-        &self,
-        redis: &RedisStore,
-        checks: &mut Checks,
-        members: &[usize],
-        digest: Digest,
-        budget: &mut Duration,
-    ) {
-        let (owner, now) = (checks[members[0]].owner, self.local.now());
-        let entries = members.iter().map(|&member| {
-            let (name, mut op) = (&checks[member].bucket.name, checks[member].op());
-            self.local.prepare(owner, name, &mut op, now);
-            (name.clone(), op)
-        });
-        let group = Group { digest, owner: Some(owner), entries: entries.collect() };
-        match redis.run(group, *budget).await {
-            Ok(answer) => {
-                *budget = budget.saturating_sub(answer.waited);
-                settle(checks, members, Source::Redis, &answer.reply);
-            }
-            Err(_) => {
-                let failed_at = self.local.now();
-                *budget = budget.saturating_sub(Duration::from_micros(failed_at - now));
-                self.fall_back(checks, members, failed_at);
-            }
-        }
-    }
-
-    /// Waits out `stall` and every later one. If it is dropped, what was taken is given back.
-    pub(crate) async fn finish(&self, checks: Checks, stall: Stall) -> Checks {
-        let mut undecided = Undecided { core: self, checks };
-        let checks = &mut undecided.checks;
-        let mut budget = self.redis.as_ref().map_or(Duration::ZERO, RedisStore::timeout);
-        let mut stall = Some(stall);
-        while let Some(current) = stall.take() {
-            match (current, &self.redis) {
-                (Stall::Redis(members, digest), Some(redis)) => {
-                    self.ask(redis, checks, &members, digest, &mut budget).await;
-                    stall = turn(checks, &members);
-                }
-                (Stall::Turn(member), _) => self.wait(&mut checks[member]).await,
-                (Stall::Redis(..), None) => {}
-            }
-            stall = stall.or_else(|| self.advance(checks, self.local.now()));
-        }
-        std::mem::take(checks)
-    }
-
-    async fn wait(&self, check: &mut Decision) {
-        let place = Place(self);
-        // `begin` saw room, but others may have taken it while Redis answered.
-        if self.waiters.fetch_add(1, Ordering::Relaxed) >= self.max_waiters {
-            let refund = self.refund(check);
-            check.level.used -= refund.map_or(0, |refund| refund.cost);
-            (check.verdict, check.queued) = (Verdict::Denied, 0);
-            return;
-        }
-        Box::pin(tokio::time::sleep(Duration::from_micros(check.queued))).await;
-        drop(place);
-    }
 }
 
-fn next_group(checks: &Checks) -> Option<Members> {
+fn next_group(checks: &[Decision]) -> Option<Members> {
     let pending =
         || checks.iter().enumerate().filter(|(_, check)| check.verdict == Verdict::Pending);
     let (first, leader) =
@@ -213,35 +166,18 @@ fn next_group(checks: &Checks) -> Option<Members> {
     Some(members.map(|(member, _)| member).collect())
 }
 
-fn settle(checks: &mut Checks, members: &[usize], source: Source, reply: &Reply) {
+pub(super) fn settle(checks: &mut Checks, members: &[usize], source: Source, reply: &Reply) {
     for (&member, found) in members.iter().zip(&reply.found) {
         checks[member].settle(source, *found, reply.admitted);
     }
 }
 
-fn turn(checks: &Checks, members: &[usize]) -> Option<Stall> {
+pub(super) fn turn(checks: &Checks, members: &[usize]) -> Option<Stall> {
     let check = &checks[members[0]];
     (check.queued > 0 && !check.shadow).then_some(Stall::Turn(members[0]))
 }
 
-struct Undecided<'a> {
-    core: &'a Core,
-    checks: Checks,
-}
-
-impl Drop for Undecided<'_> {
-    fn drop(&mut self) {
-        for check in &self.checks {
-            self.core.refund(check);
-        }
-    }
-}
-
-/// One of the bounded places to wait in.
-struct Place<'a>(&'a Core);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.waiters.fetch_sub(1, Ordering::Relaxed);
-    }
+/// Whether it is still to be taken once the request's waiting limit has been.
+pub(super) fn after_the_wait(check: &Decision) -> bool {
+    check.verdict == Verdict::Pending && !check.shadow && !check.may_wait()
 }

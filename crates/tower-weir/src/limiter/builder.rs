@@ -1,10 +1,15 @@
 //! A limiter's settings.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures_util::TryFutureExt;
 
-use super::{Core, Limiter};
+use super::{Core, Limiter, Queue};
 use crate::{
     ConfigError, Credentials,
     store::{
@@ -157,7 +162,7 @@ impl LimiterBuilder {
         let keys = Keys::new(&self.prefix, self.secret.as_deref())?;
         let local = Arc::new(Local::new(self.local_capacity));
         let board = Arc::new(Board::new(self.instances));
-        let (timeout, max_waiters) = (self.timeout, self.max_waiters);
+        let (timeout, queue) = (self.timeout, Queue::new(self.max_waiters));
         let redis = self.into_connector()?.map(|connector| {
             let (keys, board, local) = (keys.clone(), board.clone(), local.clone());
             RedisStore::new(Shared {
@@ -170,8 +175,7 @@ impl LimiterBuilder {
             })
         });
         telemetry::describe();
-        let (waiters, unnamed_quota) = Default::default();
-        Ok(Core { local, redis, keys, board, waiters, max_waiters, unnamed_quota }.into_limiter())
+        Ok(Core { local, redis, keys, board, queue, unnamed_quota: OnceLock::new() }.into_limiter())
     }
 
     fn validate(&self) -> Result<(), &'static str> {

@@ -54,6 +54,7 @@ pub struct Decision {
 }
 
 impl Decision {
+    #[inline]
     pub(crate) fn pending(bucket: Bucket, action: Action, cost: u64) -> Self {
         Self {
             bucket,
@@ -143,7 +144,15 @@ impl Decision {
         !self.shadow && matches!(self.verdict, Verdict::Denied | Verdict::Unavailable)
     }
 
-    pub(crate) fn may_wait(&self) -> bool {
+    pub(super) fn id(&self) -> u128 {
+        self.owner.id(&self.bucket.name)
+    }
+
+    pub(crate) fn is_the_waiter(&self) -> bool {
+        self.may_wait() && !self.shadow
+    }
+
+    pub(super) fn may_wait(&self) -> bool {
         matches!(self.action, Action::Take { max_wait: 1.. })
     }
 

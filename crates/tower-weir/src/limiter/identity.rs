@@ -20,9 +20,10 @@ const COMBINED: u8 = 4;
 /// Text is hashed on the way in, so an identity has a fixed size and holds no
 /// secret. Kinds never collide: the text `"10.0.0.1"` is not that address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(align(8))]
 pub struct Identity {
-    len: u8,
     bytes: [u8; 33],
+    len: u8,
 }
 
 impl Identity {

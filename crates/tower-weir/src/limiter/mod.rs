@@ -6,12 +6,14 @@ mod bucket;
 mod builder;
 mod decision;
 mod identity;
+mod queue;
+mod stalled;
 
 use std::{
     fmt,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -31,6 +33,8 @@ pub use builder::LimiterBuilder;
 pub use decision::Decision;
 pub(crate) use decision::Verdict;
 pub use identity::Identity;
+use queue::Queue;
+pub(crate) use stalled::Stalled;
 
 /// Takes tokens from buckets, in Redis or in memory.
 ///
@@ -59,8 +63,7 @@ pub(crate) struct Core {
     redis: Option<RedisStore>,
     keys: Keys,
     board: Arc<Board>,
-    waiters: AtomicUsize,
-    max_waiters: usize,
+    queue: Queue,
     /// The first quota that a layer used without naming it.
     pub(crate) unnamed_quota: OnceLock<Quota>,
 }
@@ -94,7 +97,8 @@ impl Limiter {
     /// Takes `cost` tokens, waiting its turn for them if that comes within
     /// `max_wait` (a day at most). Otherwise it is denied at once.
     ///
-    /// If the future is dropped, the tokens go back unless a later waiter was timed on them.
+    /// If the future is dropped during that wait, the tokens go back unless a
+    /// later waiter was timed on them.
     pub async fn acquire(&self, bucket: &Bucket, cost: u64, max_wait: Duration) -> Decision {
         self.decide(bucket, Action::Take { max_wait: micros(max_wait).min(MAX_WAIT) }, cost).await
     }
@@ -109,7 +113,7 @@ impl Limiter {
         let mut checks: Checks =
             smallvec::smallvec![Decision::pending(bucket.clone(), action, cost)];
         if let Some(stall) = self.core.begin(&mut checks) {
-            checks = self.core.finish(checks, stall).await;
+            checks = Stalled::new(&*self.core, checks).finish(stall).await;
         }
         checks.swap_remove(0)
     }

@@ -35,10 +35,6 @@ pub(crate) struct Local {
     clock: Clock,
 }
 
-fn id(owner: Owner, name: &Name) -> u128 {
-    owner.0 ^ name.hash()
-}
-
 impl Local {
     pub(crate) fn new(capacity: usize) -> Self {
         let count = 1 << (capacity / BUCKETS_A_SHARD).clamp(1, 4_096).ilog2();
@@ -73,7 +69,7 @@ impl Local {
         let mut shard = self.shard(owner);
         let mut reply = Reply { admitted: true, found: Default::default() };
         for (name, op) in entries.clone() {
-            let found = match shard.get(id(owner, name)) {
+            let found = match shard.get(owner.id(name)) {
                 Some(record) => op.load(Some(&record.stored), record.time(now)),
                 None => op.load(None, now),
             };
@@ -81,7 +77,7 @@ impl Local {
             reply.found.push(found);
         }
         for ((name, op), found) in entries.zip(&reply.found) {
-            let id = id(owner, name);
+            let id = owner.id(name);
             let left = op.applied(*found, reply.admitted.into());
             let took = left.used > found.used;
             let Some(record) = shard.get(id) else {
@@ -104,7 +100,7 @@ impl Local {
 
     /// The level as far as this process knows.
     pub(crate) fn estimate(&self, owner: Owner, name: &Name, quota: &Quota, now: u64) -> Level {
-        match self.shard(owner).get(id(owner, name)) {
+        match self.shard(owner).get(owner.id(name)) {
             Some(record) => record.stored.level_at(quota, record.time(now)),
             None => Level::full(now),
         }
@@ -121,11 +117,11 @@ impl Local {
         op: &Op,
         now: u64,
     ) -> Option<Level> {
-        let record = *self.shard(owner).get(id(owner, name))?;
+        let record = *self.shard(owner).get(owner.id(name))?;
         let denial = record.denial.filter(|_| record.stored.quota == op.quota)?;
         let now = record.time(now);
         let age = now.saturating_sub(record.stored.level.at);
-        if age >= DENIAL_TRUSTED || (age >= DENIAL_RENEWED && denial.asked == 0) {
+        if age >= DENIAL_TRUSTED || (age >= DENIAL_RENEWED && !denial.renewing) {
             return None;
         }
         let mut level = record.stored.level.refilled(&op.quota, now);
@@ -137,20 +133,25 @@ impl Local {
     /// Notes that `op` is leaving for Redis, and gives it the floor it must carry.
     pub(crate) fn prepare(&self, owner: Owner, name: &Name, op: &mut Op, now: u64) {
         let mut shard = self.shard(owner);
-        let Some(record) = shard.get(id(owner, name)) else { return };
-        if let Some(denial) = &mut record.denial {
-            denial.asked = denial.asked.saturating_add(op.cost).min(op.quota.ceiling());
-        }
+        let Some(record) = shard.get(owner.id(name)) else { return };
+        let mut level = record.stored.level_at(&op.quota, record.time(now));
         if record.unsynced {
-            let floor = record.stored.level_at(&op.quota, record.time(now)).without_debt(&op.quota);
-            op.floor = (floor.used, floor.credit);
+            op.floor = level.without_debt(&op.quota);
+        }
+        if let Some(denial) = &mut record.denial {
+            denial.renewing = true;
+            level.used += denial.asked;
+            let latest = level.refilled(&op.quota, level.at + u64::from(denial.round_trip));
+            if matches!(op.action, Action::Take { .. }) && op.fits(&latest) {
+                denial.asked += op.cost;
+            }
         }
     }
 
     /// Mirrors the level that Redis was `left` with after `op`.
     pub(crate) fn observe(&self, owner: Owner, name: &Name, op: &Op, seen: Seen) {
         let Seen { left, denied, now, round_trip } = seen;
-        let (id, mut shard) = (id(owner, name), self.shard(owner));
+        let (id, mut shard) = (owner.id(name), self.shard(owner));
         let mut fresh = Record::new(Stored::new(left, op.quota), left.at as i64 - now as i64);
         let old = shard.get(id);
         let mut denying = denied;
@@ -165,7 +166,7 @@ impl Local {
         }
         fresh.has_denied |= denied;
         let round_trip = u32::try_from(round_trip).unwrap_or(u32::MAX);
-        fresh.denial = denying.then_some(Denial { round_trip, asked: 0 });
+        fresh.denial = denying.then_some(Denial { round_trip, asked: 0, renewing: false });
         match old {
             Some(_) if left.used == 0 => shard.remove(id),
             Some(old) => *old = fresh,
@@ -259,7 +260,8 @@ mod tests {
         assert!(local.known_denial(owner, &name, &op, NOW + DENIAL_RENEWED - 1).is_some());
         assert!(local.known_denial(owner, &name, &op, NOW + DENIAL_RENEWED).is_none());
         local.prepare(owner, &name, &mut op, NOW + DENIAL_RENEWED);
-        assert!(local.known_denial(owner, &name, &op, NOW + DENIAL_TRUSTED - 1).is_some());
+        let level = local.known_denial(owner, &name, &op, NOW + DENIAL_TRUSTED - 1);
+        assert_eq!(level.unwrap().used, 1, "a probe that cannot fit takes nothing");
         assert!(local.known_denial(owner, &name, &op, NOW + DENIAL_TRUSTED).is_none());
     }
 
@@ -271,7 +273,7 @@ mod tests {
         let floor = || {
             let mut op = take(quota, 1);
             local.prepare(owner, &name, &mut op, later);
-            op.floor.0
+            op.floor.used
         };
         let redis_has = |used| {
             let left = Level { used, credit: 0, at: REDIS_NOW + SECOND / 2 };

@@ -22,6 +22,13 @@ pub(crate) use name::Name;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Owner(u128);
 
+impl Owner {
+    /// What this process knows the owner's bucket under a limit by.
+    pub(crate) fn id(self, name: &Name) -> u128 {
+        self.0 ^ name.hash()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub(crate) admitted: bool,

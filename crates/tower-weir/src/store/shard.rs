@@ -22,8 +22,10 @@ pub(super) struct Record {
 pub(super) struct Denial {
     /// The round trip of that answer: how far Redis's clock may be ahead of `offset`.
     pub(super) round_trip: u32,
-    /// Tokens that are being asked of Redis right now.
+    /// Tokens that should fit, and are being asked of Redis right now.
     pub(super) asked: u64,
+    /// Some request is on its way to Redis.
+    pub(super) renewing: bool,
 }
 
 impl Record {

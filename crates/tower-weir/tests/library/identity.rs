@@ -209,3 +209,14 @@ async fn no_bytes_from_a_client_cause_a_panic() {
         }
     }
 }
+
+#[tokio::test]
+async fn two_different_keys_in_one_request_are_refused() {
+    let layer =
+        in_memory(policy([once("api").key(key::header("key")).on_missing(OnMissing::Skip)]));
+    let sent = |first, second| get("/").header("key", first).header("key", second);
+    assert_eq!(
+        statuses(&layer, [sent("x", "a"), sent("a", "a"), sent("a", "a")]).await,
+        [400, 200, 429]
+    );
+}

@@ -65,6 +65,8 @@ async fn an_exemption_needs_both_readings_of_the_path() {
     let sly =
         ["/health/../login", "/health/%2e%2e/login", "/login/../health", "/HEALTH", "/healthy"];
     assert_eq!(statuses(&layer, sly.map(get)).await, [429; 5]);
+    let climbing = ["/health/..;/login", "/health/..%5clogin"];
+    assert_eq!(statuses(&layer, climbing.map(get)).await, [429; 2]);
 }
 
 #[tokio::test]

@@ -303,3 +303,14 @@ fn tasks_follow_the_runtime_and_end_with_the_last_clone() {
     wait_until("the tasks have ended", || live.metrics().num_alive_tasks() == 0);
     wait_until("the connections have closed", || server.info("connected_clients").unwrap() == "1");
 }
+
+#[test]
+fn an_outage_seen_by_a_runtime_that_then_idles_still_ends() {
+    let mut server = Server::stopped("");
+    let limiter = on(server.url()).build().unwrap();
+    let [setup, serving] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_all().build().unwrap());
+    assert!(setup.block_on(limiter.ready(ms(200))).is_err());
+    server.restart();
+    serving.block_on(eventually("Redis decides", async || source(&limiter).await == Source::Redis));
+}

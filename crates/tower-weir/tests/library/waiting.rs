@@ -73,3 +73,23 @@ async fn however_waiters_cancel_no_two_are_released_together() {
     assert!(released.len() > 10, "{}", released.len());
     assert!(released.windows(2).all(|pair| pair[1] - pair[0] >= ms(1_000)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_over_its_own_limit_cannot_fill_a_shared_queue() {
+    let shared =
+        Limit::new("shared", Quota::per_second(100)).key(key::global()).max_wait(ms(5_000));
+    let layer = in_memory(policy([shared, Limit::new("own", Quota::per_second(1))]));
+    let crowd = (0..150).map(|host| status(&layer, from(&format!("192.0.2.{host}:1"))));
+    let flood = (0..2_000).map(|_| status(&layer, get("/")));
+    let latecomer = async {
+        tokio::time::sleep(ms(1)).await;
+        let started = Instant::now();
+        (status(&layer, from("192.0.2.200:1")).await, started.elapsed().as_secs())
+    };
+    let crowd_then_flood = async {
+        tokio::join!(biased; tokio::task::unconstrained(join_all(crowd)), join_all(flood))
+    };
+    let ((crowd, flood), latecomer) = tokio::join!(crowd_then_flood, latecomer);
+    assert_eq!((crowd, latecomer), (vec![200; 150], (200, 0)));
+    assert_eq!(flood.iter().filter(|status| **status == 200).count(), 1);
+}

@@ -70,28 +70,31 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
     }
 }
 
-pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
-    let is_option = |token: &&[u8]| {
-        [&b"keep-alive"[..], b"close"].iter().any(|o| o.eq_ignore_ascii_case(token))
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        *name,
+        CONNECTION | TE | TRANSFER_ENCODING | UPGRADE | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION
+    ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+}
+
+/// Drops the further headers that `Connection` names. For a request this comes
+/// before the limits, which must not go by a key that the upstream never sees.
+pub(crate) fn drop_connection_options(headers: &mut HeaderMap) {
+    let is_usual = |token: &&[u8]| {
+        [&b"keep-alive"[..], b"close"].iter().any(|usual| usual.eq_ignore_ascii_case(token))
     };
-    let listed = tokens(headers, CONNECTION).filter(|token| !is_option(token));
-    let listed: Vec<HeaderName> =
-        listed.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    let named = tokens(headers, CONNECTION).filter(|token| !is_usual(token));
+    let named = named.filter_map(|token| HeaderName::from_bytes(token).ok());
+    for name in named.filter(|name| !is_hop_by_hop(name)).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    remove_where(headers, |name| {
-        matches!(
-            *name,
-            CONNECTION
-                | TE
-                | TRANSFER_ENCODING
-                | UPGRADE
-                | PROXY_AUTHENTICATE
-                | PROXY_AUTHORIZATION
-        ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
-            || listed.contains(name)
-    });
+    remove_where(headers, is_hop_by_hop);
     if websocket {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));

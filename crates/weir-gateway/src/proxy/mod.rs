@@ -22,6 +22,7 @@ use hyper_util::rt::TokioIo;
 
 use crate::{config::Config, logging::Sampler, server::plain};
 use headers::Trust;
+pub(crate) use headers::drop_connection_options;
 use upstream::{Failure, Upstream};
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
@@ -81,6 +82,7 @@ impl Proxy {
             }
             _ => {}
         }
+        drop_connection_options(response.headers_mut());
         headers::drop_hop_by_hop(response.headers_mut(), switching);
         *response.version_mut() = Version::HTTP_11;
         response.map(Either::Left)
@@ -89,7 +91,7 @@ impl Proxy {
     fn report(&self, failure: &Failure) -> Answer {
         let (status, text, cause) = match failure {
             Failure::Client => {
-                return own(StatusCode::BAD_REQUEST, "the request is malformed or incomplete\n");
+                return own(StatusCode::BAD_REQUEST, "the request cannot be forwarded as it is\n");
             }
             Failure::Slow(cause) => {
                 (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n", cause)

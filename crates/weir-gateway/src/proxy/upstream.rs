@@ -71,7 +71,7 @@ impl Upstream {
         websocket: bool,
     ) -> Result<Response<Incoming>, Failure> {
         let http2 = (self.settings.http2 || is_grpc(&parts)) && !websocket;
-        parts.uri = self.uri(&parts.uri).map_err(|_| Failure::Client)?;
+        parts.uri = self.uri(&parts.uri).ok_or(Failure::Client)?;
         parts.version = if http2 { Version::HTTP_2 } else { Version::HTTP_11 };
         parts.extensions.clear();
         if http2 || !self.settings.preserve_host {
@@ -100,15 +100,22 @@ impl Upstream {
         }
     }
 
-    fn uri(&self, asked: &Uri) -> http::Result<Uri> {
+    fn uri(&self, asked: &Uri) -> Option<Uri> {
         let target = asked.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         let uri =
             Uri::builder().scheme(self.url.scheme.clone()).authority(self.url.authority.clone());
         match self.url.base.as_str() {
-            "" => uri.path_and_query(target).build(),
-            base => uri.path_and_query(format!("{base}{target}")).build(),
+            "" => uri.path_and_query(target).build().ok(),
+            _ if has_dot_dot(asked.path()) => None,
+            base => uri.path_and_query(format!("{base}{target}")).build().ok(),
         }
     }
+}
+
+/// Such a path could leave the base, or come back into it past the limits on paths.
+fn has_dot_dot(path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
 }
 
 fn is_grpc(parts: &Parts) -> bool {

@@ -26,7 +26,10 @@ const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
 pub(super) enum Phase {
     /// Waiting for the first request, or in the headers of this later one.
     Headers(u64),
+    /// Waiting for the upstream.
     Busy,
+    /// Waiting for the client to take more of a response, after this many pieces.
+    Unread(u64),
     /// After this many requests.
     Idle(u64),
 }
@@ -35,6 +38,9 @@ pub(super) enum Phase {
 pub(super) struct Activity {
     started: AtomicU64,
     finished: AtomicU64,
+    /// Responses that have more to give once the client makes room.
+    unread: AtomicU64,
+    pieces: AtomicU64,
     /// Bytes have come since the last request ended.
     heard: AtomicBool,
     /// Between HTTP/2 requests, bytes come that are no headers.
@@ -49,7 +55,9 @@ impl Activity {
 
     pub(super) fn phase(&self) -> Phase {
         let (finished, started) = (self.finished.load(Relaxed), self.started.load(Relaxed));
-        if started != finished {
+        if self.unread.load(Relaxed) > 0 {
+            Phase::Unread(self.pieces.load(Relaxed))
+        } else if started != finished {
             Phase::Busy
         } else if !self.http2 && (started == 0 || self.heard.load(Relaxed)) {
             Phase::Headers(started)
@@ -65,26 +73,48 @@ impl Activity {
 
     pub(super) fn start_request(self: &Arc<Self>) -> Exchange {
         self.started.fetch_add(1, Relaxed);
-        Exchange(self.clone())
+        Exchange { activity: self.clone(), unread: false }
     }
 }
 
 /// Lives from a request's headers to the end of its response.
 #[derive(Debug)]
-pub(super) struct Exchange(Arc<Activity>);
+pub(super) struct Exchange {
+    activity: Arc<Activity>,
+    unread: bool,
+}
+
+impl Exchange {
+    fn set_unread(&mut self, unread: bool) {
+        match (std::mem::replace(&mut self.unread, unread), unread) {
+            (false, true) => _ = self.activity.unread.fetch_add(1, Relaxed),
+            (true, false) => _ = self.activity.unread.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+        self.activity.pieces.fetch_add(unread.into(), Relaxed);
+    }
+}
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.0.heard.store(false, Relaxed);
-        self.0.finished.fetch_add(1, Relaxed);
+        self.set_unread(false);
+        self.activity.heard.store(false, Relaxed);
+        self.activity.finished.fetch_add(1, Relaxed);
     }
 }
 
 pin_project! {
     pub(super) struct WatchedBody<B> {
         #[pin]
-        pub(super) body: B,
-        pub(super) exchange: Exchange,
+        body: B,
+        exchange: Exchange,
+    }
+}
+
+impl<B> WatchedBody<B> {
+    pub(super) fn new(body: B, mut exchange: Exchange) -> Self {
+        exchange.set_unread(true);
+        Self { body, exchange }
     }
 }
 
@@ -96,7 +126,10 @@ impl<B: Body> Body for WatchedBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        self.project().body.poll_frame(cx)
+        let this = self.project();
+        let frame = this.body.poll_frame(cx);
+        this.exchange.set_unread(frame.is_ready());
+        frame
     }
 
     fn is_end_stream(&self) -> bool {

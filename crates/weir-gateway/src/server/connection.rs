@@ -10,6 +10,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::TcpStream,
     sync::{OwnedSemaphorePermit, watch},
@@ -20,7 +21,9 @@ use super::{
     Handler,
     activity::{Activity, Phase, WatchedBody, WatchedSocket},
 };
-use crate::config::ServerConfig;
+use crate::{config::ServerConfig, proxy::drop_connection_options};
+
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     pub(super) tcp: TcpStream,
@@ -33,6 +36,8 @@ impl Client {
     pub(super) async fn serve(self, handler: impl Handler, limits: ServerConfig) {
         let Self { tcp, peer, place, mut draining } = self;
         let (_, accepted) = (tcp.set_nodelay(true), Instant::now());
+        // Finds a client that has vanished from a quiet stream or WebSocket.
+        let _ = SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
         let is_http2 = tokio::select! {
             biased;
             sniffed = timeout(limits.header_timeout.get(), is_http2(&tcp)) => sniffed.ok().flatten(),
@@ -44,9 +49,10 @@ impl Client {
         let watchdog = Watchdog { activity: activity.clone(), limits, draining, since: accepted };
         let service = service_fn(move |mut request: Request<Incoming>| {
             let exchange = activity.start_request();
+            drop_connection_options(request.headers_mut());
             request.extensions_mut().insert(peer);
             handler.clone().call(request).map(|Ok(response)| {
-                Ok::<_, Infallible>(response.map(|body| WatchedBody { body, exchange }))
+                Ok::<_, Infallible>(response.map(|body| WatchedBody::new(body, exchange)))
             })
         });
         if is_http2 {
@@ -112,6 +118,7 @@ impl Watchdog {
                 (Phase::Headers(_), spent) if spent >= header_timeout => {
                     return self.activity.time_out();
                 }
+                (Phase::Unread(_), spent) if spent >= idle_timeout => return,
                 // It was asked to close, and does not read what is left for it.
                 (Phase::Idle(_), spent) if spent >= idle_timeout + header_timeout => return,
                 (Phase::Idle(_), spent) if spent >= idle_timeout => close(connection.as_mut()),

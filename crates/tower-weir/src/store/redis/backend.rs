@@ -33,6 +33,9 @@ use crate::{StoreError, error::Fault};
 const START_GRACE: u32 = 4;
 /// Timeouts in a row without a sign of life, after which the tasks are given up.
 const STALLED: u8 = 4;
+/// The same for while no request is waiting, in microseconds without a pulse.
+const NO_PULSE: u64 = 3_000_000;
+const PULSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Backend {
     pub(super) shared: Arc<Shared>,
@@ -46,6 +49,8 @@ pub(crate) struct Backend {
     created: Instant,
     background: OnceLock<AbortHandle>,
     looks: AtomicU64,
+    /// When the background task last ran, by the local clock.
+    pulse: AtomicU64,
     stopped: AtomicBool,
     stalled: AtomicBool,
 }
@@ -57,6 +62,7 @@ fn unavailable() -> StoreError {
 impl Backend {
     pub(super) fn start(shared: Arc<Shared>, runtime: Handle) -> Arc<Self> {
         let backend = Arc::new(Self {
+            pulse: AtomicU64::new(shared.local.now()),
             shared,
             runtime,
             routes: ArcSwap::default(),
@@ -70,9 +76,24 @@ impl Backend {
             stalled: AtomicBool::new(false),
         });
         let (supervisor, census) = (Supervisor::new(backend.clone()), census::run(backend.clone()));
-        let task = backend.runtime.spawn(async move { tokio::join!(supervisor.run(), census) });
+        let pulse = backend.clone().beat();
+        let task =
+            backend.runtime.spawn(async move { tokio::join!(supervisor.run(), census, pulse) });
         backend.background.get_or_init(|| task.abort_handle());
         backend
+    }
+
+    async fn beat(self: Arc<Self>) {
+        loop {
+            self.pulse.store(self.shared.local.now(), Relaxed);
+            tokio::time::sleep(PULSE).await;
+        }
+    }
+
+    /// Gives up tasks whose runtime is alive but not driven, so that the next request starts new ones.
+    fn abandon(&self) {
+        self.stalled.store(true, Relaxed);
+        self.stop();
     }
 
     /// Ends the tasks. Workers first send what is queued, such as last refunds.
@@ -113,8 +134,15 @@ impl Backend {
         !*self.started.borrow() && self.created.elapsed() < self.shared.timeout * START_GRACE
     }
 
-    pub(super) fn is_down(&self, digest: &Digest) -> bool {
-        self.routes().node_for(digest).map_or_else(|| !self.is_starting(), |node| node.is_down())
+    pub(super) fn is_down(&self, digest: &Digest, now: u64) -> bool {
+        let down = self
+            .routes()
+            .node_for(digest)
+            .map_or_else(|| !self.is_starting(), |node| node.is_down());
+        if down && now > self.pulse.load(Relaxed) + NO_PULSE {
+            self.abandon();
+        }
+        down
     }
 
     pub(super) fn submit(&self, job: Job) {
@@ -145,8 +173,7 @@ impl Backend {
             let seen = Some(self.looks.load(Relaxed));
             quiet = if std::mem::replace(&mut looks, seen) == seen { quiet + 1 } else { 0 };
         }
-        self.stalled.store(true, Relaxed);
-        self.stop();
+        self.abandon();
         Err(unavailable())
     }
 

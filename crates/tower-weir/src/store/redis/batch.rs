@@ -1,6 +1,6 @@
 //! Many jobs as few script calls, and the replies back to the jobs.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use redis::{Cmd, Pipeline, Value};
 use smallvec::SmallVec;
@@ -19,8 +19,11 @@ use crate::{
     store::{Prehashed, Reply, Seen},
 };
 
-/// A call blocks the server while it runs: a third of a millisecond for this many keys.
+/// A call blocks the server while it runs: some 0.4 ms for this many keys.
 const KEYS_A_CALL: usize = 64;
+
+/// Odd and large, to make a hash of a slot number.
+const SPREAD: u128 = 0x9E37_79B9_7F4A_7C15;
 
 /// What a worker has learnt about its server.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +60,7 @@ pub(super) struct Batch {
 pub(super) struct Outcome {
     /// Jobs that were not run or failed, by their place in the batch.
     pub(super) refused: Vec<(usize, Refusal)>,
-    /// Some job had its answer within its budget.
+    /// Some job had its answer within the timeout.
     pub(super) in_time: bool,
     pub(super) probe_passed: bool,
     pub(super) no_time: bool,
@@ -79,7 +82,10 @@ impl Batch {
         let indexed = jobs.len() - 1;
         let mut latest: HashMap<u128, (usize, usize), Prehashed> =
             HashMap::with_capacity_and_hasher(indexed, Prehashed::default());
-        let mut open_calls: HashMap<usize, usize> = HashMap::new();
+        let mut open_calls: HashMap<u128, usize, Prehashed> = HashMap::with_capacity_and_hasher(
+            if by_slot { indexed } else { 0 },
+            Prehashed::default(),
+        );
         for (index, job) in jobs.iter().enumerate() {
             let owner = job.group.owner.map(|owner| owner.0);
             let previous = owner.and_then(|owner| latest.get(&owner).copied());
@@ -90,7 +96,7 @@ impl Batch {
                     continue;
                 }
             }
-            let slot = (by_slot && indexed > 0).then(|| job.group.digest.slot());
+            let slot = (by_slot && indexed > 0).then(|| job.group.digest.slot() as u128 * SPREAD);
             let sharing = !job.alone && !job.asking;
             let open = match slot {
                 Some(slot) => open_calls.get(&slot).copied(),
@@ -187,7 +193,7 @@ impl Batch {
                 outcome.no_time |= found[0].no_time;
                 outcome.foreign_values += found.iter().filter(|found| found.foreign).count();
                 self.mirror(fold, &found, shared, now, round_trip);
-                self.answer(fold, &found, &mut outcome);
+                self.answer(fold, &found, shared.timeout, &mut outcome);
             }
         }
         outcome
@@ -205,12 +211,13 @@ impl Batch {
     }
 
     /// Each job sees the level that the ones folded ahead of it left.
-    fn answer(&mut self, fold: &Fold, found: &[Found], outcome: &mut Outcome) {
+    fn answer(&mut self, fold: &Fold, found: &[Found], timeout: Duration, outcome: &mut Outcome) {
         let admitted = u64::from(found[0].admitted);
         for (ahead, &job) in (0_u64..).zip(&fold.jobs) {
             let job = &mut self.jobs[usize::from(job)];
-            outcome.in_time |= !job.is_done();
-            outcome.probe_passed |= matches!(job.waiter, Waiter::Probe);
+            let is_probe = matches!(job.waiter, Waiter::Probe);
+            outcome.in_time |= is_probe || (!job.is_done() && job.waited <= timeout);
+            outcome.probe_passed |= is_probe;
             let levels = job.group.entries.iter().zip(found);
             let found = levels.map(|((_, op), found)| op.applied(found.level, ahead.min(admitted)));
             let reply = Reply { admitted: ahead < admitted, found: found.collect() };

@@ -4,6 +4,7 @@ use std::{
     error::Error,
     fmt, io,
     net::SocketAddr,
+    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -96,7 +97,9 @@ impl Connector {
         let failed = |cause: &dyn fmt::Display| {
             StoreError::new(Fault::Auth, format!("cannot get the credentials: {cause}"))
         };
-        let fetched = timeout(LOOKUP_TIMEOUT, source()).await.map_err(|error| failed(&error))?;
+        let fetch = AssertUnwindSafe(async { source().await }).catch_unwind();
+        let fetched = timeout(LOOKUP_TIMEOUT, fetch).await.map_err(|error| failed(&error))?;
+        let fetched = fetched.map_err(|_| failed(&"the callback panicked"))?;
         let mut credentials = fetched.map_err(|error| failed(&error))?;
         credentials.user = credentials.user.or_else(|| from_url.as_ref()?.user.clone());
         Ok(Some(credentials))

@@ -72,8 +72,9 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
     };
     let mut op = Op::new(quota, action, cost);
     if rng.u8(..12) == 0 {
+        let credit = if quota.windowed { 0 } else { rng.u64(..quota.period) };
         op.floor =
-            (rng.u64(1..=quota.burst), if quota.windowed { 0 } else { rng.u64(..quota.period) });
+            Level { used: rng.u64(1..=quota.burst), credit, at: now - rng.u64(..quota.period) };
     }
     op
 }

@@ -120,9 +120,11 @@ impl RedisStore {
     }
 
     /// Whether it is known, without waiting, that Redis will not decide for `digest`.
-    pub(crate) fn is_down(&self, digest: &Digest) -> bool {
+    pub(crate) fn is_down(&self, digest: &Digest, now: u64) -> bool {
         let running = self.running.load();
-        running.as_ref().is_some_and(|backend| !backend.is_stopped() && backend.is_down(digest))
+        running
+            .as_ref()
+            .is_some_and(|backend| !backend.is_stopped() && backend.is_down(digest, now))
     }
 
     /// Runs a group, waiting on Redis for `budget` at most.

@@ -1,8 +1,8 @@
 //! The wire format of `bucket.lua`. All little-endian; counts and times are doubles.
 //!
 //! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
-//! With `EXTRA` there follow limit, due, floor and floor credit. Its reply is
-//! notes (1), times admitted (2), then the used, credit and time it found;
+//! With `EXTRA` there follow limit, due, floor, and the floor's credit or, if
+//! windowed, its window's end. Its reply is notes (1), times admitted (2), then the used, credit and time it found;
 //! or, for a plain take that was admitted once, the 20 bytes that it stored.
 
 use std::sync::LazyLock;
@@ -42,7 +42,9 @@ pub(super) fn encode<'a>(
             Action::Refund { until, due } => (2, until, due.map_or(-1.0, |due| due as f64)),
             Action::Reset => (3, 0, 0.0),
         };
-        let extra = [limit as f64, due, op.floor.0 as f64, op.floor.1 as f64];
+        let windowed_floor = op.quota.windowed && op.floor.used > 0;
+        let detail = if windowed_floor { op.floor_lapses() } else { op.floor.credit };
+        let extra = [limit as f64, due, op.floor.used as f64, detail as f64];
         flags |= if op.quota.windowed { WINDOWED } else { 0 };
         flags |= if extra == [0.0; 4] { 0 } else { EXTRA };
         flags |= if reread { REREAD } else { 0 };

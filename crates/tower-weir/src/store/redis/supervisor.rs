@@ -96,11 +96,12 @@ impl Supervisor {
         let others = self.candidates().into_iter().map(|address| (address, None));
         let mut candidates = informant.into_iter().chain(others);
         let connector = &self.backend.shared.connector;
+        let was_cluster = self.backend.is_cluster();
         let mut asked = FuturesUnordered::new();
         let mut failure = StoreError::new(Fault::Connection, "no server to ask");
         loop {
             asked.extend(candidates.next().map(|(address, connection)| async move {
-                (topology::ask(connector, &address, connection).await, address)
+                (topology::ask(connector, &address, connection, was_cluster).await, address)
             }));
             tokio::select! {
                 answer = asked.next() => match answer {

@@ -29,6 +29,7 @@ pub(super) async fn ask(
     connector: &Connector,
     address: &Address,
     connection: Option<Connection>,
+    was_cluster: bool,
 ) -> Result<(Layout, Connection), StoreError> {
     let mut connection = match (connection, &connector.sentinel_master) {
         (Some(connection), _) => connection,
@@ -42,7 +43,7 @@ pub(super) async fn ask(
     } else {
         let answer =
             connection.query(redis::cmd("CLUSTER").arg("SLOTS"), connector.timeout).await?;
-        from_slots(answer, address)?
+        from_slots(answer, address, was_cluster)?
             .unwrap_or_else(|| Layout::Single(connector.target.first().clone()))
     };
     Ok((layout, connection))
@@ -59,16 +60,19 @@ fn from_sentinel(answer: Value, name: &str, from: &Address) -> Result<Layout, St
     })
 }
 
-/// `None` for a server that is not in a Cluster, or does not let us ask.
-fn from_slots(answer: Value, from: &Address) -> Result<Option<Layout>, StoreError> {
+/// `None` for a server that is not in a Cluster, or does not let us ask. Proxies
+/// say that in many ways, but a known Cluster is not given up for just any error.
+fn from_slots(
+    answer: Value,
+    from: &Address,
+    was_cluster: bool,
+) -> Result<Option<Layout>, StoreError> {
     let ranges = match answer {
         Value::ServerError(error) => {
             let error = classify(&error);
-            return if matches!(error.fault, Fault::Other | Fault::NoPerm) {
-                Ok(None)
-            } else {
-                Err(error)
-            };
+            let single = error.to_string().contains("cluster support disabled")
+                || (!was_cluster && matches!(error.fault, Fault::Other | Fault::NoPerm));
+            return if single { Ok(None) } else { Err(error) };
         }
         Value::Array(ranges) => ranges,
         _ => return Ok(None),
@@ -100,6 +104,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_known_cluster_is_not_given_up_for_a_passing_error() {
+        let from = Address { host: "seed".into(), port: 1 };
+        let read = |reply: &str| {
+            from_slots(redis::parse_redis_value(reply.as_bytes()).unwrap(), &from, true)
+        };
+        assert!(read("-ERR max number of clients reached\r\n").is_err());
+        assert_eq!(read("-ERR This instance has cluster support disabled\r\n"), Ok(None));
+    }
+
+    #[test]
     fn every_form_of_endpoint_is_read_and_nonsense_is_skipped() {
         let from = Address { host: "seed".into(), port: 1 };
         let range = |first, last, host| {
@@ -117,7 +131,7 @@ mod tests {
             range(4, 4, text("a\"\nb")),
             Value::Nil,
         ]);
-        let Ok(Some(Layout::Cluster(ranges))) = from_slots(answer, &from) else { panic!() };
+        let Ok(Some(Layout::Cluster(ranges))) = from_slots(answer, &from, false) else { panic!() };
         let primaries: Vec<_> = ranges.iter().map(|range| range.primary.to_string()).collect();
         assert_eq!(
             primaries,

@@ -101,9 +101,9 @@ impl Worker {
         let now = Instant::now();
         let step = (self.backend.shared.timeout / 10).max(2 * TICK);
         let waited = self.waiting_since.map_or(Duration::ZERO, |since| (now - since).min(step));
-        self.node.collect(&mut self.staged);
         self.receive(cx, now, waited);
         self.expire(now, waited);
+        self.node.collect(&mut self.staged);
         self.tend_link(cx, now);
         while self.send(now) {
             self.receive(cx, now, Duration::ZERO);
@@ -357,6 +357,7 @@ impl Worker {
     fn trip(&mut self, error: StoreError, now: Instant) {
         self.breaker.trip(now);
         let was_open = self.node.breaker_open.swap(true, Ordering::Relaxed);
+        self.node.collect(&mut self.staged);
         let sent = self.flights.iter_mut().flat_map(|flight| &mut flight.batch.jobs);
         sent.chain(&mut self.staged).for_each(|job| job.finish(Err(error.clone())));
         self.staged.clear();
@@ -380,6 +381,10 @@ fn migrating() -> StoreError {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.node.close();
+        if std::thread::panicking() {
+            // The refresh gives the node a new worker.
+            self.backend.request_refresh();
+        }
         self.node.collect(&mut self.staged);
     }
 }
