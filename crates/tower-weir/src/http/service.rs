@@ -56,8 +56,8 @@ where
             rules.plan(&parts, client_ip, checks)?;
             Ok::<_, Rejection>(core.begin(checks).map(|stall| {
                 let may_wait = checks.iter().any(Decision::is_the_waiter);
-                let stalled = Stalled::new(core.clone(), std::mem::take(checks));
-                (Box::pin(stalled.finish(stall)), may_wait)
+                let mut stalled = Stalled::new(core.clone(), std::mem::take(checks));
+                (Box::pin(async move { stalled.finish(stall).await }), may_wait)
             }))
         });
         let (checks, may_wait) = match begun {

@@ -48,7 +48,7 @@ impl Core {
                 self.foresee(check, max_wait, now);
             }
         }
-        self.advance(checks, now)
+        self.advance(checks, || now)
     }
 
     /// Denies now what would be denied after the longest wait, behind those that already wait.
@@ -80,16 +80,18 @@ impl Core {
         }
     }
 
-    pub(super) fn advance(&self, checks: &mut Checks, now: u64) -> Option<Stall> {
+    /// The clock is read only if there is something left to do.
+    pub(super) fn advance(&self, checks: &mut Checks, now: impl Fn() -> u64) -> Option<Stall> {
         loop {
             if checks.iter().any(Decision::denies) {
-                self.abandon(checks, now);
+                self.abandon(checks, now());
                 return None;
             }
             let Some(members) = next_group(checks) else {
                 checks.iter().for_each(Decision::count);
                 return None;
             };
+            let now = now();
             if let Some(redis) = &self.redis {
                 let digest = self.keys.digest(checks[members[0]].bucket.identity.as_bytes());
                 if !redis.is_down(&digest, now) {

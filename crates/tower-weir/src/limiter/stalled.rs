@@ -34,7 +34,7 @@ impl<C: Deref<Target = Core>> Stalled<C> {
     }
 
     /// Waits out `stall` and every later one.
-    pub(crate) async fn finish(mut self, stall: Stall) -> Checks {
+    pub(crate) async fn finish(&mut self, stall: Stall) -> Checks {
         let (core, checks) = (&*self.core, &mut self.checks);
         let mut budget = core.redis.as_ref().map_or(Duration::ZERO, RedisStore::timeout);
         let mut stall = Some(stall);
@@ -47,7 +47,7 @@ impl<C: Deref<Target = Core>> Stalled<C> {
                 (Stall::Turn(member), _) => core.wait(&mut checks[member]).await,
                 (Stall::Redis(..), None) => {}
             }
-            stall = stall.or_else(|| core.advance(checks, core.local.now()));
+            stall = stall.or_else(|| core.advance(checks, || core.local.now()));
         }
         std::mem::take(checks)
     }

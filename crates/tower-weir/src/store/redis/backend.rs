@@ -151,20 +151,49 @@ impl Backend {
         }
     }
 
-    pub(super) async fn run(&self, group: Group, budget: Duration) -> Result<Answer, StoreError> {
-        let (sender, mut answer) = oneshot::channel();
-        let mut job = Job::new(group, budget, Waiter::Request(sender));
+    /// Queues the group before the future is made, which keeps that small and cheap to move.
+    #[inline]
+    pub(super) fn run(
+        self: Arc<Self>,
+        group: Group,
+        budget: Duration,
+    ) -> impl Future<Output = Result<Answer, StoreError>> {
+        let (sender, answer) = oneshot::channel();
+        let job = Job::new(group, budget, Waiter::Request(sender));
+        let held = match self.routes().node_for(&job.group.digest) {
+            Some(node) if !budget.is_zero() => {
+                node.submit(job);
+                None
+            }
+            _ => Some(Box::new(job)),
+        };
+        async move {
+            if let Some(job) = held {
+                Box::pin(self.submit_once_started(job)).await?;
+            }
+            self.watch(answer).await
+        }
+    }
+
+    async fn submit_once_started(&self, mut job: Box<Job>) -> Result<(), StoreError> {
         if self.routes().nodes.is_empty() {
             let (began, mut started) = (Instant::now(), self.started.subscribe());
-            let _ = Box::pin(timeout(budget, started.wait_for(|started| *started))).await;
+            let _ = timeout(job.budget, started.wait_for(|started| *started)).await;
             job.waited = began.elapsed();
         }
-        if job.waited >= budget {
-            return Err(silent(budget));
+        if job.waited >= job.budget {
+            return Err(silent(job.budget));
         }
-        self.submit(job);
-        // The worker keeps the deadline. This only guards against a worker that
-        // never runs, as on a runtime that is alive but no longer driven.
+        self.submit(*job);
+        Ok(())
+    }
+
+    /// The worker keeps the deadline. This only guards against a worker that
+    /// never runs, as on a runtime that is alive but no longer driven.
+    async fn watch(
+        &self,
+        mut answer: oneshot::Receiver<Result<Answer, StoreError>>,
+    ) -> Result<Answer, StoreError> {
         let (mut looks, mut quiet) = (None, 0);
         while quiet < STALLED {
             if let Ok(answer) = timeout(self.shared.timeout, &mut answer).await {

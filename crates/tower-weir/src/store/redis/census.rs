@@ -44,7 +44,7 @@ pub(super) async fn run(backend: Arc<Backend>) {
     let call = async |op: Op| {
         let entries = smallvec::smallvec![(name.clone(), op)];
         let group = Group { digest: Digest::of_bits(&[0; 16]), owner: None, entries };
-        let answer = backend.run(group, shared.connector.timeout).await.ok()?;
+        let answer = backend.clone().run(group, shared.connector.timeout).await.ok()?;
         Some(op.applied(answer.reply.found[0], 1))
     };
     let (mut tally, mut charged) = (Tally::default(), None);

@@ -127,9 +127,15 @@ impl RedisStore {
             .is_some_and(|backend| !backend.is_stopped() && backend.is_down(digest, now))
     }
 
-    /// Runs a group, waiting on Redis for `budget` at most.
-    pub(crate) async fn run(&self, group: Group, budget: Duration) -> Result<Answer, StoreError> {
-        self.start()?.run(group, budget).await
+    /// Queues a group at once. The future waits on Redis for `budget` at most.
+    #[inline]
+    pub(crate) fn run(
+        &self,
+        group: Group,
+        budget: Duration,
+    ) -> impl Future<Output = Result<Answer, StoreError>> + use<> {
+        let answer = self.start().map(|backend| backend.run(group, budget));
+        async move { answer?.await }
     }
 
     /// Queues a group whose answer nobody waits for. It is dropped if Redis is down.
