@@ -179,6 +179,12 @@ impl Batch {
                 }
                 _ => (&[][..], None),
             };
+            // Redis 6.2 says ASK if any key has left. Following it with one that
+            // has not would make a second bucket, so each job first asks alone.
+            let refusal = match refusal {
+                Some(Refusal::Ask(_)) if call.folds.len() > 1 => Some(Refusal::TryAgain),
+                refusal => refusal,
+            };
             for fold in &call.folds {
                 let entries = self.leader(fold).group.entries.iter();
                 let found: Option<SmallVec<[Found; 2]>> =
