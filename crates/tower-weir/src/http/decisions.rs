@@ -29,20 +29,20 @@ struct Layer {
 }
 
 impl Decisions {
-    /// One layer's decisions, made by `decide` in the place where they stay.
+    /// One more layer's, with none decided yet.
     #[inline]
-    pub(super) fn make<T>(
-        extensions: &Extensions,
-        client_ip: Option<IpAddr>,
-        decide: impl FnOnce(&mut Checks) -> T,
-    ) -> (Self, T) {
+    pub(super) fn new(extensions: &Extensions, client_ip: Option<IpAddr>) -> Self {
         let outer = extensions.get::<Self>().cloned();
-        let mut layer = Arc::new(Layer { client_ip, decisions: Checks::new(), outer });
-        let made = decide(&mut Arc::get_mut(&mut layer).expect("it is not shared yet").decisions);
-        (Self(layer), made)
+        Self(Arc::new(Layer { client_ip, decisions: Checks::new(), outer }))
     }
 
-    /// Those of the layer that appended last.
+    /// For deciding them in the place where they stay, before any clone is made.
+    #[inline]
+    pub(super) fn innermost_mut(&mut self) -> &mut Checks {
+        &mut Arc::get_mut(&mut self.0).expect("it is not shared yet").decisions
+    }
+
+    /// Those of the last layer that the request has reached.
     pub(super) fn innermost(&self) -> &[Decision] {
         &self.0.decisions
     }

@@ -10,12 +10,8 @@ use http::{Request, Response, request::Parts};
 use tower_service::Service;
 
 use super::{
-    Decisions, HeaderStyle, RateLimitLayer, ResponseBody, ResponseFuture, fields,
-    future::Held,
-    grpc,
-    layer::Shared,
-    policy::Rules,
-    refusal::{Denial, Rejection},
+    Decisions, HeaderStyle, RateLimitLayer, ResponseBody, ResponseFuture, fields, future::Held,
+    grpc, layer::Shared, policy::Rules, refusal::Denial,
 };
 use crate::{Decision, limiter::Stalled};
 
@@ -52,34 +48,25 @@ where
         let (mut parts, body) = request.into_parts();
         let client_ip = rules.resolver.client(&parts);
         let core = &shared.limiter.core;
-        let (decisions, begun) = Decisions::make(&parts.extensions, client_ip, |checks| {
-            rules.plan(&parts, client_ip, checks)?;
-            Ok::<_, Rejection>(core.begin(checks).map(|stall| {
-                let may_wait = checks.iter().any(Decision::is_the_waiter);
-                let mut stalled = Stalled::new(core.clone(), std::mem::take(checks));
-                (Box::pin(async move { stalled.finish(stall).await }), may_wait)
-            }))
-        });
-        let (checks, may_wait) = match begun {
-            Ok(Some(stalled)) => stalled,
-            Ok(None) => {
-                return match conclude(shared, &rules, &mut parts, decisions) {
-                    Conclusion::Forward(epilogue) => {
-                        let request = Request::from_parts(parts, body);
-                        ResponseFuture::forward(self.inner.call(request), epilogue)
-                    }
-                    Conclusion::Answer(response) => ResponseFuture::answer(response),
-                };
-            }
-            Err(rejection) => {
-                return ResponseFuture::answer(Box::new(
-                    match grpc::content_type(&parts.headers) {
-                        Some(content_type) => grpc::rejected(&rejection, content_type),
-                        None => rejection.to_http(),
-                    },
-                ));
-            }
+        let mut decisions = Decisions::new(&parts.extensions, client_ip);
+        let checks = decisions.innermost_mut();
+        if let Err(rejection) = rules.plan(&parts, client_ip, checks) {
+            return ResponseFuture::answer(Box::new(match grpc::content_type(&parts.headers) {
+                Some(content_type) => grpc::rejected(&rejection, content_type),
+                None => rejection.to_http(),
+            }));
+        }
+        let Some(stall) = core.begin(checks) else {
+            return match conclude(shared, &rules, &mut parts, decisions) {
+                Conclusion::Forward(epilogue) => {
+                    let request = Request::from_parts(parts, body);
+                    ResponseFuture::forward(self.inner.call(request), epilogue)
+                }
+                Conclusion::Answer(response) => ResponseFuture::answer(response),
+            };
         };
+        let may_wait = checks.iter().any(Decision::is_the_waiter);
+        let mut stalled = Stalled::new(core.clone(), std::mem::take(checks));
         // The readied service goes with the request. But readiness can be a
         // scarce permit, so a request that may wait for tokens lets go of it.
         let clone = self.inner.clone();
@@ -89,9 +76,8 @@ where
         }
         let (shared, rules) = (shared.clone(), arc_swap::Guard::into_inner(rules));
         let conclusion = Box::pin(async move {
-            let decided = checks.await;
-            let (decisions, ()) =
-                Decisions::make(&parts.extensions, client_ip, |checks| *checks = decided);
+            *decisions.innermost_mut() = stalled.finish(stall).await;
+            drop(stalled);
             (conclude(&shared, &rules, &mut parts, decisions), parts)
         });
         ResponseFuture::deciding(conclusion, Held { inner, body })

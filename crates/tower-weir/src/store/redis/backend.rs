@@ -160,12 +160,11 @@ impl Backend {
     ) -> impl Future<Output = Result<Answer, StoreError>> {
         let (sender, answer) = oneshot::channel();
         let job = Job::new(group, budget, Waiter::Request(sender));
-        let held = match self.routes().node_for(&job.group.digest) {
-            Some(node) if !budget.is_zero() => {
-                node.submit(job);
-                None
-            }
-            _ => Some(Box::new(job)),
+        let held = if self.routes().nodes.is_empty() || budget.is_zero() {
+            Some(Box::new(job))
+        } else {
+            self.submit(job);
+            None
         };
         async move {
             if let Some(job) = held {

@@ -2,8 +2,9 @@
 //!
 //! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
 //! With `EXTRA` there follow limit, due, floor, and the floor's credit or, if
-//! windowed, its window's end. Its reply is notes (1), times admitted (2), then the used, credit and time it found;
-//! or, for a plain take that was admitted once, the 20 bytes that it stored.
+//! windowed, its window's end. Its reply is notes (1), times admitted (2), then
+//! the used, credit and time it found; or, for a plain take that was admitted
+//! once, the 20 bytes that it stored.
 
 use std::sync::LazyLock;
 
