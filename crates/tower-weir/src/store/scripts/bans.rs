@@ -1,0 +1,51 @@
+//! The denials that count towards a ban. The ban itself is a pause of the client's bucket.
+//!
+//! `LIMIT~denials` is beside that bucket. It is a list of a time (6 bytes) and the number of
+//! denials (4) in the sixtieth of the ban's window that starts then, or `!` just after
+//! they have earned a ban.
+
+use super::{millis, time_argument};
+use crate::{
+    bucket::{Micros, Timestamp},
+    store::{Digest, Name, Script, script::Code},
+};
+
+static STRIKE: Code = Code::new(concat!(include_str!("clock.lua"), include_str!("strike.lua")));
+static RESUME: Code = Code::new(concat!(include_str!("clock.lua"), include_str!("resume.lua")));
+
+/// Only one instance is told that a ban is earned. It has this long to start it.
+const TIME_TO_START: Micros = Micros::SECOND.times(2);
+
+/// When denials earn a ban, and how long that lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ban {
+    pub(crate) after: u32,
+    pub(crate) within: Micros,
+    pub(crate) length: Micros,
+}
+
+/// Adds `count` denials. The reply is empty unless they have earned a ban.
+pub(crate) fn strike(
+    digest: Digest,
+    limit: &Name,
+    ban: Ban,
+    count: u32,
+    time: Timestamp,
+) -> Script {
+    let args = vec![
+        time_argument(time),
+        count.to_string(),
+        ban.after.to_string(),
+        millis(ban.within),
+        millis(ban.length.min(TIME_TO_START)),
+    ];
+    Script { code: &STRIKE, digest, names: names(limit), args }
+}
+
+pub(crate) fn resume(digest: Digest, limit: &Name, time: Timestamp) -> Script {
+    Script { code: &RESUME, digest, names: names(limit), args: vec![time_argument(time)] }
+}
+
+fn names(limit: &Name) -> Vec<String> {
+    vec![limit.as_str().to_owned(), format!("{}~denials", limit.as_str())]
+}
