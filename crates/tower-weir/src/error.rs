@@ -78,6 +78,8 @@ pub(crate) enum Fault {
     TryAgain,
     Overloaded,
     ForeignValue,
+    /// There is no room for another rule.
+    Full,
     Other,
 }
 
@@ -96,6 +98,7 @@ impl Fault {
             Self::TryAgain => "tryagain",
             Self::Overloaded => "overloaded",
             Self::ForeignValue => "foreign_value",
+            Self::Full => "full",
             Self::Other => "other",
         }
     }

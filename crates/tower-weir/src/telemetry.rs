@@ -11,6 +11,10 @@ const OUTCOMES: [&str; 3] = ["allowed", "denied", "shadow_denied"];
 #[cfg(feature = "metrics-025")]
 const SOURCES: [&str; 4] = ["redis", "memory", "cache", "fallback"];
 
+#[cfg(feature = "metrics-025")]
+static METADATA: metrics::Metadata<'static> =
+    metrics::Metadata::new(module_path!(), metrics::Level::INFO, None);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Outcome {
     Allowed,
@@ -32,21 +36,33 @@ pub enum Source {
     Fallback,
 }
 
-/// One limit's series of `weir_decisions_total`.
+/// One limit's series of `weir_decisions_total` and `weir_blocked_total`.
 ///
 /// It keeps keys and not counters, so a recorder installed late still gets them.
 #[derive(Debug, Default)]
 pub(crate) struct DecisionCounters {
     #[cfg(feature = "metrics-025")]
     keys: [[std::sync::OnceLock<Box<metrics::Key>>; SOURCES.len()]; OUTCOMES.len()],
+    #[cfg(feature = "metrics-025")]
+    blocked: std::sync::OnceLock<Box<metrics::Key>>,
 }
 
 impl DecisionCounters {
+    pub(crate) fn count_blocked(&self, limit: &str) {
+        #[cfg(feature = "metrics-025")]
+        {
+            let key = self.blocked.get_or_init(|| {
+                let labels = vec![metrics::Label::new("limit", limit.to_owned())];
+                Box::new(metrics::Key::from_parts("weir_blocked_total", labels))
+            });
+            metrics::with_recorder(|recorder| recorder.register_counter(key, &METADATA))
+                .increment(1);
+        }
+    }
+
     pub(crate) fn count(&self, limit: &str, outcome: Outcome, source: Source) {
         #[cfg(feature = "metrics-025")]
         {
-            static METADATA: metrics::Metadata<'static> =
-                metrics::Metadata::new(module_path!(), metrics::Level::INFO, None);
             let (outcome, source) = (outcome as usize, source as usize);
             let key = self.keys[outcome][source].get_or_init(|| {
                 let labels = vec![
@@ -72,6 +88,9 @@ pub(crate) fn describe() {
         );
         metrics::describe_counter!("weir_redis_errors_total", "Failed Redis calls and connects.");
         metrics::describe_gauge!("weir_breaker_open", "1 while a Redis node is not being asked.");
+        metrics::describe_counter!("weir_bans_total", "Bans that this process has started.");
+        metrics::describe_counter!("weir_blocked_total", "Denials of clients with a block.");
+        metrics::describe_gauge!("weir_owed_tokens", "Tokens spent that Redis has not heard of.");
         metrics::describe_gauge!("weir_local_buckets", "Buckets held in this process.");
     }
 }
@@ -95,6 +114,36 @@ pub(crate) fn redis_error(fault: Fault) {
 pub(crate) fn breaker(node: &str, open: bool) {
     #[cfg(feature = "metrics-025")]
     metrics::gauge!("weir_breaker_open", "node" => node.to_owned()).set(u8::from(open));
+}
+
+pub(crate) fn ban(limit: &str) {
+    #[cfg(feature = "metrics-025")]
+    metrics::counter!("weir_bans_total", "limit" => limit.to_owned()).increment(1);
+}
+
+/// One limiter's part of `weir_owed_tokens`, which is over all limiters of the process.
+#[derive(Default)]
+pub(crate) struct OwedTokens(#[cfg(feature = "metrics-025")] u64);
+
+impl OwedTokens {
+    pub(crate) fn set(&mut self, tokens: u64) {
+        #[cfg(feature = "metrics-025")]
+        {
+            use std::sync::atomic::{AtomicU64, Ordering};
+
+            static TOTAL: AtomicU64 = AtomicU64::new(0);
+            let change = tokens.wrapping_sub(self.0);
+            self.0 = tokens;
+            let total = TOTAL.fetch_add(change, Ordering::Relaxed).wrapping_add(change);
+            metrics::gauge!("weir_owed_tokens").set(total as f64);
+        }
+    }
+}
+
+impl Drop for OwedTokens {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 /// Moves the count of local buckets, which is over all limiters of the process.

@@ -54,7 +54,7 @@ impl Level {
 
     /// The same, paused for `length` from now unless it is for longer already.
     /// It ends on a whole millisecond, which leaves the stored time a bit to spare.
-    pub(super) fn paused_for(self, quota: &Quota, length: Micros) -> Self {
+    pub(crate) fn paused_for(self, quota: &Quota, length: Micros) -> Self {
         let resumes = (self.at + length).ceil_millis();
         if length == Micros::ZERO || resumes <= self.as_of() {
             return self;

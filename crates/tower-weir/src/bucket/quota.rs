@@ -214,7 +214,7 @@ impl Quota {
         Self { refill: Refill::Calendar, anchor, zone, ..self }
     }
 
-    pub(super) fn usual_anchor(&self) -> Date {
+    pub(crate) fn usual_anchor(&self) -> Date {
         let is_weeks = self.months == 0 && self.period.0.is_multiple_of(WEEK.0);
         if is_weeks { Date::FIRST_MONDAY } else { Date::EPOCH }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{Board, Delivery, Digest, Group, Reply, SharedStore, Ticket};
+use super::{Board, Delivery, Digest, Group, Reply, Script, ScriptReply, SharedStore, Ticket};
 use crate::{StoreError, error::Fault};
 
 const ADDRESS: &str = "redis-down";
@@ -41,6 +41,10 @@ impl SharedStore for DownStore {
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
         groups.into_iter().map(|group| self.submit(group, deadline)).collect()
+    }
+
+    fn run_script(&self, _: Script, _: Duration) -> ScriptReply {
+        Box::pin(std::future::ready(Err(self.0.clone())))
     }
 
     fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest as _, Sha256};
 
-use crate::{ConfigError, store::Name};
+use crate::ConfigError;
 
 /// 128 bits in unpadded base64url. It is the key's hash tag, so one identity's
 /// buckets share a Cluster slot.
@@ -17,6 +17,21 @@ impl Digest {
         let written = URL_SAFE_NO_PAD.encode_slice(bits, &mut text);
         debug_assert_eq!(written, Ok(text.len()));
         Self(text)
+    }
+
+    /// That of the keys which belong to the fleet, and to no client.
+    pub(crate) const FLEET: Self = Self([b'A'; 22]);
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let bits: [u8; 16] = URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok()?;
+        Some(Self::of_bits(&bits))
+    }
+
+    pub(crate) fn bits(&self) -> [u8; 16] {
+        let mut bits = [0; 16];
+        let read = URL_SAFE_NO_PAD.decode_slice(self.0, &mut bits);
+        debug_assert_eq!(read, Ok(bits.len()));
+        bits
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -61,9 +76,9 @@ impl Keys {
         Digest::of_bits(&bits)
     }
 
-    pub(super) fn write(&self, digest: &Digest, name: &Name, key: &mut Vec<u8>) {
+    pub(super) fn write(&self, digest: &Digest, name: &str, key: &mut Vec<u8>) {
         key.clear();
-        for part in [self.prefix.as_bytes(), b":{", &digest.0, b"}:", name.as_str().as_bytes()] {
+        for part in [self.prefix.as_bytes(), b":{", &digest.0, b"}:", name.as_bytes()] {
             key.extend_from_slice(part);
         }
     }

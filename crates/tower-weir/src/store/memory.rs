@@ -71,6 +71,17 @@ impl MemoryStore {
         })
     }
 
+    /// Ends a pause. The bucket is left as it would have been at the end of it.
+    pub(crate) fn resume(&self, id: BucketId, now: Timestamp) {
+        let resume = |kept: &mut Kept| {
+            let paused = kept.stored.as_mut().filter(|stored| stored.level.is_paused());
+            if let Some(stored) = paused.filter(|stored| stored.level.as_of() > now) {
+                stored.level = Level { at: now, paused: Micros::ZERO, ..stored.level };
+            }
+        };
+        self.0.with(id, now, |shard| shard.edit(id, Kept::default, resume));
+    }
+
     pub(crate) fn level(&self, id: BucketId, quota: &Quota, now: Timestamp) -> Level {
         let stored = self.0.read(id, |kept| kept.stored).flatten();
         stored.map_or(Level::full(now), |stored| stored.level_at(quota, now))

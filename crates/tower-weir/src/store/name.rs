@@ -81,6 +81,10 @@ impl Name {
         self.inner().hash
     }
 
+    pub(crate) fn count_blocked(&self) {
+        self.inner().counters.count_blocked(&self.inner().text);
+    }
+
     pub(crate) fn count(&self, outcome: Outcome, source: Source) {
         self.inner().counters.count(&self.inner().text, outcome, source);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{ClientId, Digest, Group, Name, Reply, Ticket};
+use super::{ClientId, Digest, Group, Name, Reply, Script, Ticket};
 use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Skew, Timestamp},
@@ -32,10 +32,15 @@ pub(crate) trait SharedStore: Send + Sync {
     /// The same for groups that are to leave at the same moment.
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>>;
 
+    /// Queues a script behind the groups that have been submitted.
+    fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply;
+
     /// Ends if the tasks that keep the deadlines turn out not to be running.
     /// `None` if they run whenever the caller does.
     fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>>;
 }
+
+pub(crate) type ScriptReply = BoxFuture<'static, Result<Vec<String>, StoreError>>;
 
 /// Makes work that is to run for as long as a store's own tasks do, and that
 /// starts again with them on a new runtime.

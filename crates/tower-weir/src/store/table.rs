@@ -123,6 +123,12 @@ impl<R: Record> Table<R> {
         ids
     }
 
+    pub(crate) fn sum(&self, of: impl Fn(&R) -> u64) -> u64 {
+        let of_shard =
+            |shard: &Shard<R>| shard.records.lock().values().map(&of).fold(0, u64::saturating_add);
+        self.shards.iter().map(of_shard).fold(0, u64::saturating_add)
+    }
+
     #[inline]
     fn count(&self, before: usize, after: usize) {
         if before != after {

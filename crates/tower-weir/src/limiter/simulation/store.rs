@@ -13,7 +13,7 @@ use super::link::{Link, error};
 use crate::{
     StoreError,
     error::Fault,
-    store::{Companion, Delivery, Digest, Group, Reply, SharedStore, Ticket},
+    store::{Companion, Delivery, Digest, Group, Reply, Script, ScriptReply, SharedStore, Ticket},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +104,11 @@ impl SharedStore for SimulatedStore {
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
         groups.into_iter().map(|group| self.submit(group, deadline)).collect()
+    }
+
+    /// The model has only buckets.
+    fn run_script(&self, _: Script, _: Duration) -> ScriptReply {
+        Box::pin(std::future::ready(Err(error(Fault::NoPerm))))
     }
 
     fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {

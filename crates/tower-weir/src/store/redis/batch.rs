@@ -4,10 +4,13 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::transport::{Call, Job, Sharing, Slot};
+use super::{
+    parcel::Parcel,
+    transport::{Job, Sharing, Slot},
+};
 use crate::{
     bucket::{Action, Micros},
-    store::{ClientId, Group, Prehashed, Reply},
+    store::{ClientId, Group, Prehashed},
 };
 
 /// A run blocks the server: some 0.4 ms for this many keys.
@@ -15,14 +18,6 @@ const KEYS_A_RUN: usize = 64;
 
 /// Odd and large, to make a hash of a slot number or a digest.
 const SPREAD: u128 = 0x9E37_79B9_7F4A_7C15;
-
-impl Call for Group {
-    type Answer = Reply;
-
-    fn slot(&self) -> Slot {
-        Slot::of(self.digest.as_bytes())
-    }
-}
 
 /// Identical jobs that go as one group, to be admitted as many times as fit.
 #[derive(Debug)]
@@ -34,7 +29,7 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    pub(super) fn leader<'a>(&self, jobs: &'a [Job<Group>]) -> &'a Job<Group> {
+    pub(super) fn leader<'a>(&self, jobs: &'a [Job<Parcel>]) -> &'a Job<Parcel> {
         &jobs[usize::from(self.jobs[0])]
     }
 }
@@ -49,25 +44,25 @@ pub(crate) struct Run {
     pub(super) exclusive: bool,
 }
 
-fn folds_into(job: &Job<Group>, leader: &Job<Group>) -> bool {
+fn folds_into(job: &Job<Parcel>, leader: &Job<Parcel>) -> bool {
     let plain = |action| action == Action::Take { max_wait: Micros::ZERO };
-    job.call == leader.call
+    job.call.group == leader.call.group
         && (job.asking, job.alone) == (leader.asking, leader.alone)
-        && job.call.entries.iter().all(|(_, op)| plain(op.action))
+        && job.call.group.entries.iter().all(|(_, op)| plain(op.action))
 }
 
 /// What groups must have in common to share a run, if anything.
 fn place(group: &Group, sharing: Sharing) -> Option<u128> {
     let number = match sharing {
         Sharing::All => return None,
-        Sharing::Slot => group.slot().number() as u128,
+        Sharing::Slot => Slot::of(group.digest.as_bytes()).number() as u128,
         Sharing::Tag => u128::from_le_bytes(*group.digest.as_bytes().first_chunk()?),
     };
     Some(number.wrapping_mul(SPREAD))
 }
 
 /// One identity's jobs keep their order: a job folds only into its identity's latest.
-pub(super) fn runs(jobs: &[Job<Group>], sharing: Sharing) -> Vec<Run> {
+pub(super) fn runs(jobs: &[Job<Parcel>], sharing: Sharing) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     // The last job needs no index, and an empty map allocates nothing.
     let indexed = jobs.len() - 1;
@@ -77,7 +72,7 @@ pub(super) fn runs(jobs: &[Job<Group>], sharing: Sharing) -> Vec<Run> {
     let mut open_runs: HashMap<u128, usize, Prehashed> =
         HashMap::with_capacity_and_hasher(places, Prehashed::default());
     for (index, job) in jobs.iter().enumerate() {
-        let client = job.call.client;
+        let client = job.call.group.client;
         let previous = client.and_then(|client| latest.get(&client).copied());
         if let Some((run, fold)) = previous {
             let fold = &mut runs[run].folds[fold];
@@ -86,8 +81,8 @@ pub(super) fn runs(jobs: &[Job<Group>], sharing: Sharing) -> Vec<Run> {
                 continue;
             }
         }
-        let place = (indexed > 0).then(|| place(&job.call, sharing)).flatten();
-        let exclusive = job.alone || job.asking;
+        let place = (indexed > 0).then(|| place(&job.call.group, sharing)).flatten();
+        let exclusive = job.alone || job.asking || job.call.script.is_some();
         let open = match place {
             Some(place) => open_runs.get(&place).copied(),
             None => runs.len().checked_sub(1),
@@ -100,7 +95,7 @@ pub(super) fn runs(jobs: &[Job<Group>], sharing: Sharing) -> Vec<Run> {
                 open_runs.insert(place, run);
             }
         }
-        runs[run].keys += job.call.entries.len();
+        runs[run].keys += job.call.group.entries.len();
         if let Some(client) = client.filter(|_| index < indexed) {
             latest.insert(client, (run, runs[run].folds.len()));
         }

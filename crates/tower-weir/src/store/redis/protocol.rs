@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::{
     batch::{self, Fold, Run},
+    parcel::{LEAD, Parcel, answer_script},
     script::{self, Found},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
@@ -31,22 +32,21 @@ pub(super) struct BucketProtocol {
     clock: Clock,
     observer: Arc<dyn Observer>,
     probe_name: Name,
-    lead_name: Name,
     warned_of_foreign: AtomicBool,
 }
 
 impl Protocol for BucketProtocol {
-    type Call = Group;
+    type Call = Parcel;
     type Packing = Vec<Run>;
 
     /// A charge to a bucket that is full again, and so expires, at once.
-    fn probe(&self, number: u32) -> Group {
+    fn probe(&self, number: u32) -> Parcel {
         let digest = Digest::of_bits(&u128::from(number).to_le_bytes());
         let op = Op::new(Quota::per_second(1_000_000), Action::Charge, 1);
-        Group::of_one(digest, None, self.probe_name.clone(), op)
+        Group::of_one(digest, None, self.probe_name.clone(), op).into()
     }
 
-    fn pack(&self, jobs: &[Job<Group>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
+    fn pack(&self, jobs: &[Job<Parcel>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
         let runs = batch::runs(jobs, dialect.sharing);
         let may_be_proxy = dialect.sharing == Sharing::Tag;
         let scripts_needed = if may_be_proxy { SCRIPTS_FOR_A_PROXY } else { 1 };
@@ -57,6 +57,12 @@ impl Protocol for BucketProtocol {
             if run.asking {
                 pipeline.cmd("ASKING");
             }
+            let leader = run.folds[0].leader(jobs);
+            if let Some(script) = &leader.call.script {
+                // It has come back if the server did not know it.
+                pipeline.add_command(script.command(&self.keys, leader.bounces > 0));
+                continue;
+            }
             let mut command = Cmd::with_capacity(run.keys + 5, 64 + run.keys * 96);
             if dialect.scripts_sent >= scripts_needed {
                 command.arg("EVALSHA").arg(script::SHA1.as_str());
@@ -64,19 +70,18 @@ impl Protocol for BucketProtocol {
                 command.arg("EVAL").arg(script::SOURCE);
                 dialect.scripts_sent += 1;
             }
-            // A proxy may hash the whole of the first key, so that one is the same for all of a
-            // client's limits. A run is exclusive on a Cluster, where a missing key would stop it.
+            // A run is exclusive on a Cluster, where a missing key would stop it.
             let is_led = may_be_proxy && !run.exclusive;
             command.arg(run.keys + usize::from(is_led));
             if is_led {
-                self.keys.write(&run.folds[0].leader(jobs).call.digest, &self.lead_name, &mut key);
+                self.keys.write(&leader.call.group.digest, LEAD, &mut key);
                 command.arg(key.as_slice());
             }
             input.clear();
             for fold in &run.folds {
-                let group = &fold.leader(jobs).call;
+                let group = &fold.leader(jobs).call.group;
                 for (name, op) in &group.entries {
-                    self.keys.write(&group.digest, name, &mut key);
+                    self.keys.write(&group.digest, name.as_str(), &mut key);
                     if op.quota.is_concurrent() {
                         key.extend_from_slice(PLACES_SUFFIX);
                     }
@@ -95,7 +100,7 @@ impl Protocol for BucketProtocol {
     fn unpack(
         &self,
         runs: Vec<Run>,
-        jobs: &mut [Job<Group>],
+        jobs: &mut [Job<Parcel>],
         arrival: Arrival<'_>,
         dialect: &mut Dialect,
     ) -> Vec<(usize, Refusal)> {
@@ -105,13 +110,20 @@ impl Protocol for BucketProtocol {
         let mut values = arrival.values.iter();
         for run in &runs {
             let asking = run.asking.then(|| values.next()).flatten();
-            let (mut bytes, refusal) = match (asking, values.next()) {
+            let value = values.next();
+            let (mut bytes, refusal) = match (asking, value) {
                 (_, Some(Value::BulkString(bytes))) => (bytes.as_slice(), None),
                 (Some(Value::ServerError(error)), _) | (_, Some(Value::ServerError(error))) => {
                     (&[][..], Some(Refusal::new(error, arrival.from)))
                 }
                 _ => (&[][..], None),
             };
+            let first = usize::from(run.folds[0].jobs[0]);
+            if jobs[first].call.script.is_some() {
+                let again = answer_script(&mut jobs[first], value, refusal);
+                refused.extend(again.map(|refusal| (first, refusal)));
+                continue;
+            }
             // Redis 6.2 says ASK if any key has left. Following it with one that
             // has not would make a second bucket, so each job first asks alone.
             let refusal = match refusal {
@@ -119,7 +131,7 @@ impl Protocol for BucketProtocol {
                 refusal => refusal,
             };
             for fold in &run.folds {
-                let entries = fold.leader(jobs).call.entries.iter();
+                let entries = fold.leader(jobs).call.group.entries.iter();
                 let found: Option<SmallVec<[Found; 2]>> =
                     entries.map(|(_, op)| script::decode(&mut bytes, op)).collect();
                 let Some(found) = found else {
@@ -146,19 +158,18 @@ impl Protocol for BucketProtocol {
 impl BucketProtocol {
     pub(super) fn new(keys: Keys, clock: Clock, observer: Arc<dyn Observer>) -> Self {
         let probe_name = Name::unchecked("~probe");
-        let lead_name = Name::unchecked("~");
-        Self { keys, clock, observer, probe_name, lead_name, warned_of_foreign: false.into() }
+        Self { keys, clock, observer, probe_name, warned_of_foreign: false.into() }
     }
 
     fn observe(
         &self,
         fold: &Fold,
-        jobs: &[Job<Group>],
+        jobs: &[Job<Parcel>],
         found: &[Found],
         heard_at: Timestamp,
         round_trip: Micros,
     ) {
-        let group = &fold.leader(jobs).call;
+        let group = &fold.leader(jobs).call.group;
         let awaited = fold.jobs.iter().filter(|job| jobs[usize::from(**job)].is_awaited());
         let callers = awaited.count() as u64;
         if callers == 0 {
@@ -189,11 +200,11 @@ impl BucketProtocol {
 }
 
 /// Each job sees the level that the ones folded ahead of it left.
-fn answer(fold: &Fold, jobs: &mut [Job<Group>], found: &[Found]) {
+fn answer(fold: &Fold, jobs: &mut [Job<Parcel>], found: &[Found]) {
     let admitted = u64::from(found[0].admitted);
     for (ahead, &job) in (0_u64..).zip(&fold.jobs) {
         let job = &mut jobs[usize::from(job)];
-        let levels = job.call.entries.iter().zip(found);
+        let levels = job.call.group.entries.iter().zip(found);
         let found = levels.map(|((_, op), found)| op.applied(found.level, ahead.min(admitted)));
         let reply = Reply { admitted: ahead < admitted, found: found.collect() };
         job.answer(reply);
@@ -201,7 +212,7 @@ fn answer(fold: &Fold, jobs: &mut [Job<Group>], found: &[Found]) {
 }
 
 /// It is not told to the transport, which would open the breaker for every limit.
-fn refuse_places(fold: &Fold, jobs: &mut [Job<Group>]) {
+fn refuse_places(fold: &Fold, jobs: &mut [Job<Parcel>]) {
     let cause = "a concurrent limit needs the ACL +zadd +zcard +zrem +zremrangebyscore +pexpireat";
     telemetry::redis_error(Fault::NoPerm);
     for &job in &fold.jobs {

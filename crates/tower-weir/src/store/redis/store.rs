@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::BoxFuture;
 
 use super::{
+    parcel::Parcel,
     protocol::BucketProtocol,
     transport::{Settings, Slot, Transport},
 };
 use crate::{
     StoreError,
-    store::{Clock, Companion, Digest, Group, Keys, Observer, Reply, SharedStore, Ticket},
+    store::{
+        Clock, Companion, Digest, Group, Keys, Observer, Reply, Script, ScriptReply, SharedStore,
+        Ticket,
+    },
 };
 
 pub(crate) struct RedisStore(Transport<BucketProtocol>);
@@ -45,11 +49,20 @@ impl SharedStore for RedisStore {
     }
 
     fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
-        self.0.submit(group, deadline)
+        self.0.submit(group.into(), deadline)
     }
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
-        self.0.submit_together(groups, deadline)
+        self.0.submit_together(groups.into_iter().map(Parcel::from).collect(), deadline)
+    }
+
+    fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply {
+        let (parcel, mut texts) = Parcel::of_script(script);
+        let ticket = self.0.submit(parcel, deadline);
+        Box::pin(async move {
+            ticket.await.in_time()?;
+            Ok(texts.try_recv().unwrap_or_default())
+        })
     }
 
     fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {

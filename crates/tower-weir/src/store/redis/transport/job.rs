@@ -50,7 +50,7 @@ pub(crate) struct Job<C: Call> {
     /// How much of the deadline Redis has used.
     pub(super) waited: Duration,
     /// How often it was sent and not run.
-    pub(super) bounces: u8,
+    pub(crate) bounces: u8,
     /// Sent on by `ASK`, so it needs `ASKING`.
     pub(crate) asking: bool,
     /// Shares its command with no other keys.
