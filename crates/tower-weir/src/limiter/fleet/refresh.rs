@@ -1,0 +1,155 @@
+//! Keeping the rulebook in step with Redis.
+//!
+//! Requests drive it, so an idle instance sends nothing. Under steady traffic the copy is
+//! refreshed once a second, and no request waits. The first request after a lull has the
+//! refresh sent beside its own call, and waits for both.
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::rulebook::{Position, Rulebook, Rules};
+use crate::{
+    StoreError,
+    bucket::Timestamp,
+    error::Fault,
+    limiter::remote::Remote,
+    store::{
+        Digest,
+        scripts::rules::{self, Line, News},
+    },
+};
+
+/// The longest that a request waits for the rules, however long its timeout is.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+/// Starts a refresh if one is due. Says whether a request is to wait for it.
+#[inline]
+pub(crate) fn tend(book: &Arc<Rulebook>, remote: Option<&Arc<Remote>>, now: Timestamp) -> bool {
+    if book.is_due(now) && book.claim_refresh(now) {
+        start(book, remote, now);
+    }
+    book.is_stale(now)
+}
+
+#[cold]
+fn start(book: &Arc<Rulebook>, remote: Option<&Arc<Remote>>, now: Timestamp) {
+    let Some(remote) = remote.filter(|remote| !remote.store.is_down(&Digest::FLEET)) else {
+        book.trust_from(now);
+        return book.sweep_if_due(now);
+    };
+    if !book.is_stale(now) {
+        book.trust_from(now);
+    }
+    let hold = Hold { book: book.clone(), since: now };
+    let (book, asked) = (book.clone(), remote.clone());
+    remote.store.spawn(Box::pin(async move {
+        let mut refresh = pin!(refresh(&book, &asked));
+        let in_time = tokio::time::timeout(asked.timeout.min(LONGEST_WAIT), &mut refresh).await;
+        drop(hold);
+        if in_time.is_err() {
+            let _ = refresh.await;
+        }
+    }));
+}
+
+/// Lets the waiting requests go when it is dropped, as it is too if its task never runs.
+struct Hold {
+    book: Arc<Rulebook>,
+    since: Timestamp,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.book.trust_from(self.since);
+    }
+}
+
+/// Brings the copy up to date. If that fails, it stays in force as it is.
+pub(crate) async fn refresh(book: &Rulebook, remote: &Remote) -> Result<(), StoreError> {
+    let started = remote.clock.now();
+    let outcome = catch_up(book, remote).await;
+    book.sweep_if_due(remote.clock.now());
+    match &outcome {
+        Ok(()) => {
+            book.is_refused.store(false, Relaxed);
+            book.trust_from(started);
+        }
+        // Any other fault is one of the node, and shows in the health.
+        Err(error) if matches!(error.fault, Fault::NoPerm | Fault::Other) => {
+            let was_refused = book.is_refused.swap(true, Relaxed);
+            if !was_refused {
+                tracing::warn!(cause = %error, "cannot read the overrides and blocks in Redis");
+            }
+        }
+        Err(_) => {}
+    }
+    outcome
+}
+
+async fn catch_up(book: &Rulebook, remote: &Remote) -> Result<(), StoreError> {
+    loop {
+        let from = book.position();
+        match ask(book, remote, &from.mark, "").await? {
+            News::Same => return Ok(()),
+            News::None => {
+                let lost = book.empty(&from, remote.clock.now());
+                if lost > 0 {
+                    tracing::warn!(lost, "Redis has lost its overrides and blocks, so they end");
+                }
+                return Ok(());
+            }
+            News::Changes { mark, lines, has_more } => {
+                book.follow(&from, mark, lines, remote.clock.now());
+                if !has_more {
+                    return Ok(());
+                }
+            }
+            News::Page { mark, lines, next_cursor } => {
+                let is_one_moment = next_cursor.is_none();
+                read_all(book, remote, &from, mark, (lines, next_cursor)).await?;
+                if is_one_moment && book.position().has_no_write_since(&from) {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+/// Reads the pages after the first into a new copy. It is as of `mark` or later, so the
+/// changes from there on put it right.
+async fn read_all(
+    book: &Rulebook,
+    remote: &Remote,
+    from: &Position,
+    mark: String,
+    mut page: (Vec<Line>, Option<String>),
+) -> Result<(), StoreError> {
+    let mut rules = Rules::default();
+    loop {
+        let ((lines, next_cursor), now) = (page, remote.clock.now());
+        for line in lines {
+            rules.apply(line, now);
+        }
+        let Some(cursor) = next_cursor else {
+            book.replace(from, mark, rules, now);
+            return Ok(());
+        };
+        page = match ask(book, remote, "", &cursor).await? {
+            News::Page { lines, next_cursor, .. } => (lines, next_cursor),
+            _ => return Ok(()),
+        };
+    }
+}
+
+async fn ask(
+    book: &Rulebook,
+    remote: &Remote,
+    mark: &str,
+    cursor: &str,
+) -> Result<News, StoreError> {
+    book.note_refreshing(remote.clock.now());
+    rules::news(&remote.run_script(rules::read(mark, cursor, remote.redis_time())).await?)
+}
