@@ -29,6 +29,8 @@
 //!   a [`Bucket`] and it gives a [`Decision`], or several [`Check`]s and it gives a [`Verdict`].
 //! - For metered APIs there are a [`Reservation`] of an estimate, [`Quota::concurrent`],
 //!   [`Quota::per_month`], [`Limiter::pause`] and [`Limiter::inspect_all`].
+//! - For an incident there are [`Limiter::most_denied`], [`Limiter::set_override`],
+//!   [`Limiter::block`] and [`Limit::ban`].
 //!
 //! # Features
 //!
@@ -63,7 +65,8 @@ pub use crate::{
     error::{ConfigError, StoreError},
     http::{Decisions, Places, RateLimitLayer, RateLimitService, ResponseBody, ResponseFuture},
     limiter::{
-        Bucket, Check, Decision, Fallback, Identity, Limiter, LimiterBuilder, Reservation, Verdict,
+        Bucket, Check, Decision, DeniedClient, Fallback, FleetRule, Identity, Limiter,
+        LimiterBuilder, Reservation, Verdict,
     },
     policy::{Explanation, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, Rejection, key},
     store::{Health, NodeHealth, redis::Credentials},

@@ -23,6 +23,7 @@ impl Limiter {
     /// ```
     pub async fn charge(&self, bucket: &Bucket, cost: u64) {
         let (core, now) = (&self.core, self.core.clock.now());
+        let bucket = &core.overridden(bucket);
         core.census.note_use(bucket.fallback, now);
         let charge = Op::new(bucket.quota, Action::Charge, cost.min(MAX_DEBT));
         let sent = core.books.charge(core.client(bucket), bucket, charge, now);
@@ -75,6 +76,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn pause(&self, bucket: &Bucket, duration: Duration) {
+        let bucket = &self.core.overridden(bucket);
         let (client, now) = (self.core.client(bucket), self.core.clock.now());
         let pause =
             Pause { quota: bucket.quota, until: now + Micros::of(duration).min(MAX_PERIOD) };

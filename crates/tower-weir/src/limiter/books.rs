@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Source,
-    bucket::{Level, Op, Timestamp},
+    bucket::{Level, Op, Skew, Timestamp},
     store::{ClientId, MemoryStore},
 };
 
@@ -55,6 +55,11 @@ impl Books {
             Self::Memory(_) => Source::Memory,
             Self::Shared(_) => Source::Cache,
         }
+    }
+
+    /// The store's clock against the process's.
+    pub(super) fn skew(&self) -> Skew {
+        self.remote().map_or(Skew::default(), |remote| remote.ledger.skew())
     }
 
     /// What `check` would find, as far as this process knows.

@@ -115,7 +115,7 @@ impl Census {
     /// primary is down, it only stops taking part, and can be called again.
     pub(super) async fn leave(&self, remote: &Remote) {
         self.limiting_since.store(0, Relaxed);
-        if remote.store.is_down(&digest()) {
+        if remote.store.is_down(&Digest::FLEET) {
             return;
         }
         let counted_in = self.counted_in.lock().take();
@@ -132,10 +132,6 @@ fn raise(flag: &AtomicBool) {
     if !flag.load(Relaxed) {
         flag.store(true, Relaxed);
     }
-}
-
-fn digest() -> Digest {
-    Digest::of_bits(&[0; 16])
 }
 
 fn window_start(at: Timestamp) -> Timestamp {
@@ -156,7 +152,7 @@ async fn call(remote: &Remote, on_present: Action, on_left: Action) -> Option<Re
     let (on_present, on_left) = (op(PRESENT, on_present), op(LEFT, on_left));
     // Apart, since two keys cannot be asked for together while their slot migrates.
     let run = async |name, op: Op| {
-        let group = Group::of_one(digest(), None, Name::unchecked(name), op);
+        let group = Group::of_one(Digest::FLEET, None, Name::unchecked(name), op);
         let reply = remote.run(group, remote.patience).await.ok()?;
         Some(op.applied(reply.found[0], 1))
     };

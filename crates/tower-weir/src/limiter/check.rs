@@ -5,7 +5,10 @@ use std::{fmt, net::IpAddr, time::Duration};
 use smallvec::SmallVec;
 
 use super::Bucket;
-use crate::bucket::{Action, MAX_DEBT, MAX_WAIT, Micros, Op};
+use crate::{
+    bucket::{Action, MAX_DEBT, MAX_PERIOD, MAX_WAIT, Micros, Op},
+    store::scripts::bans::Ban,
+};
 
 pub(crate) type Checks = SmallVec<[Check; 1]>;
 
@@ -26,6 +29,15 @@ pub struct Check {
     /// Its tokens are the unused part of an estimate, which belong to their own window.
     pub(crate) is_unused: bool,
     pub(crate) origin: Origin,
+    pub(super) on_denial: Option<Box<OnDenial>>,
+}
+
+/// What few checks have, and only a denial needs.
+#[derive(Clone, Default)]
+pub(super) struct OnDenial {
+    ban: Option<Ban>,
+    /// What is shown beside the client's digest.
+    label: Option<Box<str>>,
 }
 
 /// The network that a request came from. It tells waiting clients apart where no limit does.
@@ -54,6 +66,7 @@ impl Check {
             has_queue: false,
             is_unused: false,
             origin: Origin::default(),
+            on_denial: None,
         }
     }
 
@@ -67,6 +80,15 @@ impl Check {
     /// Makes it count and report, and never deny or wait.
     pub fn shadow(mut self, shadow: bool) -> Self {
         self.shadow = shadow;
+        self
+    }
+
+    /// Has its denials count towards a ban, as under [`Limit::ban`](crate::Limit::ban).
+    /// Numbers outside their range are moved into it.
+    pub fn ban(mut self, after: u32, within: Duration, duration: Duration) -> Self {
+        let in_range = |time| Micros::of(time).clamp(Micros::MILLISECOND, MAX_PERIOD);
+        let ban = Ban { after: after.max(1), within: in_range(within), length: in_range(duration) };
+        self.on_denial.get_or_insert_default().ban = Some(ban);
         self
     }
 
@@ -84,6 +106,21 @@ impl Check {
     pub(crate) fn let_wait(&mut self, max_wait: Micros) {
         self.max_wait = max_wait.min(MAX_WAIT);
         self.has_queue = max_wait > Micros::ZERO;
+    }
+
+    /// The ban that a denial would count towards.
+    #[inline]
+    pub(super) fn ban_at_stake(&self) -> Option<Ban> {
+        self.on_denial.as_ref()?.ban.filter(|_| !self.shadow && self.bucket.has_tokens())
+    }
+
+    /// `label` has no line break.
+    pub(crate) fn set_label(&mut self, label: String) {
+        self.on_denial.get_or_insert_default().label = Some(label.into());
+    }
+
+    pub(super) fn label(&self) -> Option<&str> {
+        self.on_denial.as_ref()?.label.as_deref()
     }
 
     pub(super) fn forbid_waiting(&mut self) {

@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, join3},
-};
+use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
     Bucket,
@@ -14,6 +11,7 @@ use super::{
     census::Census,
     estimates::OpenEstimates,
     expected::Expected,
+    fleet::{Rulebook, Strikes, Tally, publisher, teller},
     ledger::Ledger,
     payer,
     places::{Holders, keeper},
@@ -35,8 +33,13 @@ pub(super) struct Setup {
 }
 
 impl Setup {
-    fn holders(&self) -> Arc<Holders> {
-        Arc::new(Holders::new(self.ids.unique("holders"), self.local_capacity))
+    fn records(&self) -> Records {
+        Records {
+            census: Arc::default(),
+            holders: Arc::new(Holders::new(self.ids.unique("holders"), self.local_capacity)),
+            tally: Arc::default(),
+            strikes: Arc::new(Strikes::new(self.local_capacity)),
+        }
     }
 }
 
@@ -52,13 +55,25 @@ pub(crate) struct Core {
     pub(super) holders: Arc<Holders>,
     pub(super) estimates: OpenEstimates,
     pub(crate) bare_quotas: BareQuotas,
+    pub(super) rulebook: Arc<Rulebook>,
+    pub(super) tally: Arc<Tally>,
+    pub(super) strikes: Arc<Strikes>,
+}
+
+/// What a core shares with its background tasks.
+#[derive(Clone)]
+struct Records {
+    census: Arc<Census>,
+    holders: Arc<Holders>,
+    tally: Arc<Tally>,
+    strikes: Arc<Strikes>,
 }
 
 impl Core {
     pub(super) fn in_memory(setup: Setup) -> Self {
         let books = Books::Memory(Box::new(MemoryStore::new(setup.local_capacity)));
-        let holders = setup.holders();
-        Self::new(setup, books, Arc::default(), holders)
+        let records = setup.records();
+        Self::new(setup, books, records)
     }
 
     /// On the store that `open` makes. Requests wait `timeout` for it, other calls `patience`.
@@ -69,18 +84,18 @@ impl Core {
         open: impl FnOnce(Arc<dyn Observer>, Companion) -> Box<dyn SharedStore>,
     ) -> Self {
         let ledger = Arc::new(Ledger::new(setup.local_capacity));
-        let census = Arc::new(Census::default());
-        let holders = setup.holders();
+        let records = setup.records();
         let remote = Arc::new_cyclic(|remote| {
-            let (remote, census) = (remote.clone(), census.clone());
-            let companion = move || background(remote.upgrade(), census.clone());
+            let (remote, shared) = (remote.clone(), records.clone());
+            let companion = move || background(remote.upgrade(), shared.clone());
             Remote {
                 store: open(ledger.clone(), Box::new(companion)),
                 ledger,
-                holders: holders.clone(),
+                holders: records.holders.clone(),
                 board: setup.board.clone(),
                 keys: setup.keys.clone(),
                 clock: setup.clock,
+                instance: setup.ids.unique("instance"),
                 timeout,
                 patience,
                 dues_added: Default::default(),
@@ -88,10 +103,11 @@ impl Core {
                 errands: Default::default(),
             }
         });
-        Self::new(setup, Books::Shared(remote), census, holders)
+        Self::new(setup, Books::Shared(remote), records)
     }
 
-    fn new(setup: Setup, books: Books, census: Arc<Census>, holders: Arc<Holders>) -> Self {
+    fn new(setup: Setup, books: Books, records: Records) -> Self {
+        let Records { census, holders, tally, strikes } = records;
         Self {
             books,
             keys: setup.keys,
@@ -104,6 +120,9 @@ impl Core {
             holders,
             estimates: OpenEstimates::default(),
             bare_quotas: BareQuotas::default(),
+            rulebook: Arc::default(),
+            tally,
+            strikes,
         }
     }
 
@@ -111,13 +130,37 @@ impl Core {
     pub(super) fn client(&self, bucket: &Bucket) -> ClientId {
         self.ids.of(bucket.identity.as_bytes())
     }
+
+    /// The same bucket. If it is named by a digest, with the identity that this process
+    /// knows it by, if any.
+    pub(super) fn identified(&self, bucket: &Bucket) -> Bucket {
+        let known = |digest| self.tally.identity_of(digest, &bucket.name, &self.keys);
+        let identity = bucket.identity.given_digest().and_then(known).unwrap_or(bucket.identity);
+        Bucket { identity, ..bucket.clone() }
+    }
+
+    /// The same bucket, with the quota of its override if it has one.
+    pub(super) fn overridden(&self, bucket: &Bucket) -> Bucket {
+        let mut bucket = bucket.clone();
+        self.rulebook.apply_to(&mut bucket, &self.keys, self.clock.now());
+        bucket
+    }
 }
 
 /// What runs beside the store's tasks, each time that they start.
-fn background(remote: Option<Arc<Remote>>, census: Arc<Census>) -> BoxFuture<'static, ()> {
+fn background(remote: Option<Arc<Remote>>, records: Records) -> BoxFuture<'static, ()> {
     let Some(remote) = remote else { return async {}.boxed() };
     remote.forget_errands();
-    async move { _ = join3(payer::run(remote.clone()), census.run(&remote), keeper::run(&remote)).await }.boxed()
+    Box::pin(async move {
+        tokio::join!(
+            biased;
+            payer::run(remote.clone()),
+            records.census.run(&remote),
+            keeper::run(&remote),
+            teller::run(&records.strikes, &remote),
+            publisher::run(&records.tally, &remote),
+        );
+    })
 }
 
 impl Drop for Core {

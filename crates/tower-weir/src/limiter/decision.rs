@@ -69,7 +69,7 @@ impl Decision {
         let Ruling { judgement, share, level, queued, .. } = self.ruling;
         let free = self.check.bucket.quota.burst.saturating_sub(level.used);
         match judgement {
-            Judgement::Unavailable => 0,
+            Judgement::Unavailable | Judgement::Blocked => 0,
             _ if level.paused > queued => 0,
             _ if share > 1 => free / u64::from(share),
             _ => free,
@@ -89,8 +89,8 @@ impl Decision {
     }
 
     /// How long until the same cost would fit. `None` if it was allowed, or
-    /// never will be: the cost is above the burst, or the rate is 0. Nobody knows
-    /// when a place will be free, so for a concurrent quota it is a second.
+    /// never will be: the cost is above the burst, the rate is 0, or the client is blocked.
+    /// Nobody knows when a place will be free, so for a concurrent quota it is a second.
     pub fn retry_after(&self) -> Option<Duration> {
         let wait = match self.ruling.judgement {
             Judgement::Short if self.is_for_a_place() && !self.check.never_fits() => Micros::SECOND,
@@ -99,7 +99,7 @@ impl Decision {
                 self.ruling.level.wait_for(&op.quota, op.cost)?
             }
             Judgement::Unavailable => Micros::SECOND,
-            Judgement::Taken | Judgement::Fits => return None,
+            Judgement::Taken | Judgement::Fits | Judgement::Blocked => return None,
         };
         Some(wait.to_duration())
     }
@@ -173,11 +173,28 @@ impl Decision {
         self.ruling.judgement == Judgement::Unavailable
     }
 
+    /// Whether the client has a [block](crate::Limiter::block). Over HTTP that is a 403.
+    pub fn is_blocked(&self) -> bool {
+        self.ruling.judgement == Judgement::Blocked
+    }
+
+    /// How much is left of the client's [ban](crate::Limit::ban), or of the bucket's
+    /// [pause](crate::Limiter::pause).
+    pub fn paused_for(&self) -> Option<Duration> {
+        let left = self.ruling.level.paused - self.ruling.queued;
+        (left > Micros::ZERO).then(|| left.to_duration())
+    }
+
     /// What a refund or a reservation works on, if the check took tokens.
     pub(super) fn taken(&self) -> Option<(&Check, &Ruling, &Arc<Taken>)> {
         let taken = || self.taken.get_or_init(|| Arc::new(Taken::new(self.check.cost)));
         let took_tokens = self.ruling.judgement == Judgement::Taken && !self.is_for_a_place();
         took_tokens.then(|| (&self.check, &self.ruling, taken()))
+    }
+
+    #[inline]
+    pub(super) fn parts(&self) -> (&Check, &Ruling) {
+        (&self.check, &self.ruling)
     }
 
     /// Counts it in `weir_decisions_total`.

@@ -14,7 +14,10 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
-    Admission, Bucket, Check, Checks, Decision, DecisionList, Identity, Verdict, core::Core, payer,
+    Admission, Bucket, Check, Checks, Decision, DecisionList, Identity, Verdict,
+    core::Core,
+    fleet::{publisher, teller},
+    payer,
 };
 use crate::{Health, StoreError, error::Fault, telemetry::redis_span};
 
@@ -116,7 +119,7 @@ impl Limiter {
         decisions
     }
 
-    /// Connects, and waits until every primary has run the script.
+    /// Connects, waits until every primary has run the script, and reads the [rules](Self::rules).
     ///
     /// Requests work without this. It is for a program that wants its first
     /// requests decided by Redis, or wants to learn of a wrong password. One that
@@ -131,12 +134,15 @@ impl Limiter {
         let Some(remote) = self.core.books.remote() else { return Ok(()) };
         self.core.census.note_limiting(self.core.clock.now());
         remote.store.start()?;
+        let started = Instant::now();
         let hopeless = |error: StoreError| matches!(error.fault, Fault::Auth | Fault::NoPerm);
         let settled =
             |health: &Health| health.all_up() || health.node_error().is_some_and(hopeless);
         let mut health = self.core.board.subscribe();
         let _ = timeout(within, health.wait_for(settled)).instrument(redis_span("ready")).await;
         if health.borrow().all_up() {
+            // Requests try again if this fails, and limiting does not depend on it.
+            let _ = timeout(within.saturating_sub(started.elapsed()), self.refresh_rules()).await;
             return Ok(());
         }
         let late =
@@ -178,8 +184,13 @@ impl Limiter {
         let Some(remote) = self.core.books.remote() else { return Ok(()) };
         remote.store.start()?;
         let (started, census) = (Instant::now(), &self.core.census);
-        let pay = timeout(within, payer::flush(remote)).instrument(redis_span("flush"));
-        let (paid, _) = tokio::join!(biased; pay, timeout(within, census.leave(remote)));
+        let pay = async {
+            while teller::tell_some(&self.core.strikes, remote).await {}
+            payer::flush(remote).await;
+        };
+        let pay = timeout(within, pay).instrument(redis_span("flush"));
+        let publish = timeout(within, publisher::publish(&self.core.tally, remote));
+        let (paid, ..) = tokio::join!(biased; pay, publish, timeout(within, census.leave(remote)));
         // Redis may have come back meanwhile.
         let _ = timeout(within.saturating_sub(started.elapsed()), census.leave(remote)).await;
         paid.map_err(|_| {
@@ -190,6 +201,14 @@ impl Limiter {
 
     pub(super) fn node_error(&self) -> Option<StoreError> {
         self.core.board.subscribe().borrow().node_error()
+    }
+
+    /// A call that fails because a node is down is best told by what is wrong with the node.
+    pub(super) fn explained(&self, error: StoreError) -> StoreError {
+        match error.fault {
+            Fault::Connection | Fault::Timeout => self.node_error().unwrap_or(error),
+            _ => error,
+        }
     }
 
     /// The state of each Redis primary, now.
@@ -212,7 +231,7 @@ impl Limiter {
 
     /// What stands for an identity in Redis keys, and can stand for it in logs.
     pub fn digest(&self, identity: &Identity) -> String {
-        self.core.keys.digest(identity.as_bytes()).as_str().to_owned()
+        identity.digest(&self.core.keys).as_str().to_owned()
     }
 }
 

@@ -5,7 +5,12 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
+
+use crate::{
+    ConfigError,
+    store::{Digest, Keys},
+};
 
 // The kind byte and what follows it are hashed into Redis keys: they are part
 // of the stored format.
@@ -14,6 +19,8 @@ const IPV4: u8 = 1;
 const IPV6: u8 = 2;
 const TEXT: u8 = 3;
 const COMBINED: u8 = 4;
+/// This one is not hashed: what follows it is the digest.
+const DIGEST: u8 = 5;
 
 /// A client, as a limit tells it from others.
 ///
@@ -36,6 +43,21 @@ impl Identity {
     /// a client without writing its secret down.
     pub fn from_sha256(hash: [u8; 32]) -> Self {
         Self::of(TEXT, &hash)
+    }
+
+    /// The client with this [digest](crate::Limiter::digest), as a log or
+    /// [`most_denied`](crate::Limiter::most_denied) gives it. It is for an operator's calls,
+    /// such as [`set_override`](crate::Limiter::set_override), and not for checks.
+    ///
+    /// Without Redis, its bucket is found only while the client is among the most denied.
+    ///
+    /// # Errors
+    ///
+    /// If the text is no digest.
+    pub fn from_digest(digest: &str) -> Result<Self, ConfigError> {
+        let cause = "a digest is 22 letters, digits, '-' and '_', as the log and `top` show it";
+        let digest = Digest::parse(digest).ok_or_else(|| ConfigError::new(cause))?;
+        Ok(Self::of(DIGEST, &digest.bits()))
     }
 
     /// Everyone.
@@ -78,6 +100,27 @@ impl Identity {
         &self.bytes[..self.len.into()]
     }
 
+    #[inline]
+    pub(crate) fn digest(&self, keys: &Keys) -> Digest {
+        self.given_digest().unwrap_or_else(|| keys.digest(self.as_bytes()))
+    }
+
+    /// The digest that it was made from, if it was.
+    #[inline]
+    pub(crate) fn given_digest(&self) -> Option<Digest> {
+        let bits = self.bytes[1..].first_chunk().filter(|_| self.bytes[0] == DIGEST)?;
+        Some(Digest::of_bits(bits))
+    }
+
+    /// The address or network that it is, if it is one.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        match self.bytes[0] {
+            IPV4 => self.bytes[1..].first_chunk::<4>().copied().map(IpAddr::from),
+            IPV6 => self.bytes[1..].first_chunk::<16>().copied().map(IpAddr::from),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_global(&self) -> bool {
         self.bytes[0] == GLOBAL
     }
@@ -90,6 +133,7 @@ impl fmt::Debug for Identity {
             GLOBAL => "Identity(global)",
             IPV4 | IPV6 => "Identity(ip)",
             TEXT => "Identity(text)",
+            DIGEST => "Identity(digest)",
             _ => "Identity(combined)",
         })
     }

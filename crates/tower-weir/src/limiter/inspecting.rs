@@ -1,7 +1,13 @@
 //! The limiter's methods that look at buckets or reset them. No request waits for these,
 //! so they are patient, and they never consult the fallback.
 
-use super::{Bucket, Check, Decision, Limiter, books::Books, payer, ruling::Ruling};
+use super::{
+    Bucket, Check, Decision, Limiter,
+    books::Books,
+    fleet::refresh,
+    payer,
+    ruling::{Judgement, Ruling},
+};
 use crate::{
     Quota, Source, StoreError,
     bucket::{Action, Level, Micros, Op},
@@ -10,6 +16,7 @@ use crate::{
 
 impl Limiter {
     /// What a [`check`](Self::check) of one token would find, without taking it.
+    /// An override or a block shows in it.
     ///
     /// # Errors
     ///
@@ -45,28 +52,56 @@ impl Limiter {
         &self,
         buckets: impl IntoIterator<Item = &'a Bucket>,
     ) -> impl Future<Output = Result<Vec<Decision>, StoreError>> + Send {
-        let checks: Vec<_> =
-            buckets.into_iter().map(|bucket| Check::new(bucket.clone(), 1)).collect();
+        let buckets: Vec<_> =
+            buckets.into_iter().map(|bucket| self.core.identified(bucket)).collect();
         async move {
-            // A rate of 0 has no level.
-            let is_stored = |check: &Check| check.bucket.quota.tokens > 0;
-            let look = |quota| Op::new(quota, Action::Take { max_wait: Micros::ZERO }, 0);
-            let stored = checks.iter().filter(|check| is_stored(check));
-            let looks: Vec<_> =
-                stored.map(|check| (&check.bucket, look(check.bucket.quota))).collect();
-            let (source, levels) = self.administer("inspect", &looks).await?;
-            let mut levels = levels.into_iter();
-            let decision = |check: Check| {
-                let found = is_stored(&check).then(|| levels.next()).flatten();
-                let source = if found.is_some() { source } else { self.core.books.own_source() };
-                let ruling = Ruling::of(&check, source, 1, found.unwrap_or_default(), false);
-                Decision::new(check, ruling)
+            let core = &self.core;
+            let apply_rules = || -> (Vec<Bucket>, Vec<bool>) {
+                let apply = |mut bucket| {
+                    let is_blocked =
+                        core.rulebook.apply_to(&mut bucket, &core.keys, core.clock.now());
+                    (bucket, is_blocked)
+                };
+                buckets.iter().cloned().map(apply).unzip()
             };
-            Ok(checks.into_iter().map(decision).collect())
+            let came_at = core.clock.now();
+            let rules_are_stale = refresh::tend(&core.rulebook, core.books.remote(), came_at);
+            let (mut ruled, mut blocked) = apply_rules();
+            let mut rulings = self.look_at(&ruled).await?;
+            if rules_are_stale {
+                core.rulebook.until_trusted(came_at).await;
+                let asked = ruled;
+                (ruled, blocked) = apply_rules();
+                if !asked.iter().map(Bucket::quota).eq(ruled.iter().map(Bucket::quota)) {
+                    rulings = self.look_at(&ruled).await?;
+                }
+            }
+            let decision = |((bucket, ruling), is_blocked): ((Bucket, Ruling), bool)| {
+                let judgement = if is_blocked { Judgement::Blocked } else { ruling.judgement };
+                Decision::new(Check::new(bucket, 1), Ruling { judgement, ..ruling })
+            };
+            Ok(ruled.into_iter().zip(rulings).zip(blocked).map(decision).collect())
         }
     }
 
-    /// Fills a bucket, and ends its pause. Other instances see that within a second.
+    /// What a check of one token would find in each bucket, with no regard to the rules.
+    pub(super) async fn look_at(&self, buckets: &[Bucket]) -> Result<Vec<Ruling>, StoreError> {
+        // A rate of 0 has no level.
+        let is_stored = |bucket: &&Bucket| bucket.quota.tokens > 0;
+        let look = |quota| Op::new(quota, Action::Take { max_wait: Micros::ZERO }, 0);
+        let looks: Vec<_> =
+            buckets.iter().filter(is_stored).map(|bucket| (bucket, look(bucket.quota))).collect();
+        let (source, levels) = self.administer("inspect", &looks).await?;
+        let mut levels = levels.into_iter();
+        let ruling = |bucket: &Bucket| {
+            let found = is_stored(&bucket).then(|| levels.next()).flatten();
+            let source = if found.is_some() { source } else { self.core.books.own_source() };
+            Ruling::of(&Check::new(bucket.clone(), 1), source, 1, found.unwrap_or_default(), false)
+        };
+        Ok(buckets.iter().map(ruling).collect())
+    }
+
+    /// Fills a bucket, and ends its pause or ban. Other instances see that within a second.
     ///
     /// Of a concurrent quota it frees the places in Redis. Requests that are still in flight
     /// take theirs again when their leases are renewed.
@@ -75,6 +110,10 @@ impl Limiter {
     ///
     /// If Redis does not answer.
     pub async fn reset(&self, bucket: &Bucket) -> Result<(), StoreError> {
+        let bucket = &self.core.identified(bucket);
+        self.core
+            .strikes
+            .forget(self.core.client(bucket).bucket(&bucket.name), self.core.clock.now());
         // Its own may have a rate of 0, which no store can work with.
         let any_quota =
             if bucket.quota.is_concurrent() { Quota::concurrent(1) } else { Quota::per_second(1) };

@@ -4,7 +4,8 @@
 //! The `handle` is the public face of the `core`, whose `books` are in memory or
 //! `remote`. An `admission` takes one request's checks through them. What Redis
 //! said and is owed stands in the `ledger`; `settlement` writes debts there, and
-//! the `payer` pays them. Requests in flight are counted apart, in `places`.
+//! the `payer` pays them. Requests in flight are counted apart, in `places`. `fleet` has
+//! overrides, blocks, bans and the record of who was denied.
 
 mod adjusting;
 mod admission;
@@ -18,6 +19,7 @@ mod core;
 mod decision;
 mod estimates;
 mod expected;
+mod fleet;
 mod handle;
 mod identity;
 mod inspecting;
@@ -42,6 +44,7 @@ pub use check::Check;
 pub(crate) use check::{Checks, Origin};
 pub use decision::Decision;
 pub(crate) use decision::DecisionList;
+pub use fleet::{DeniedClient, FleetRule};
 pub use handle::Limiter;
 pub use identity::Identity;
 pub(crate) use places::Place;

@@ -14,8 +14,9 @@ use super::{
     remote::Remote,
 };
 use crate::{
-    bucket::{Level, Op},
+    bucket::{Level, Micros, Op},
     store::{BucketId, Delivery, Reply, Ticket},
+    telemetry::OwedTokens,
 };
 
 /// Buckets are paid this many at a time, and the next only once Redis has answered,
@@ -25,12 +26,19 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 /// Looking through the dues is not done more often than this.
 const BETWEEN_PASSES: Duration = Duration::from_millis(10);
 const LONGEST_IDLE: Duration = Duration::from_millis(500);
+/// Of `weir_owed_tokens`.
+const BETWEEN_READINGS: Micros = Micros::MILLISECOND.times(400);
 
 pub(super) async fn run(remote: Arc<Remote>) {
     let mut health = remote.board.subscribe();
+    let (mut gauge, mut next_reading) = (OwedTokens::default(), remote.clock.now());
     loop {
         pay_all(&remote).await;
         remote.board.forget_old_failure();
+        if remote.clock.now() >= next_reading {
+            gauge.set(remote.ledger.owed_tokens(remote.clock.now()));
+            next_reading = remote.clock.now() + BETWEEN_READINGS;
+        }
         sleep(BETWEEN_PASSES).await;
         tokio::select! {
             biased;

@@ -13,8 +13,11 @@ use super::{
     places::Holders,
 };
 use crate::{
-    StoreError,
-    store::{Board, ClientId, Clock, Digest, Group, Keys, Reply, SharedStore},
+    Quota, StoreError,
+    bucket::{Action, Micros, Op, Timestamp},
+    store::{
+        Board, ClientId, Clock, Digest, Group, Keys, Name, Reply, Script, ScriptReply, SharedStore,
+    },
     telemetry,
 };
 
@@ -25,6 +28,8 @@ pub(super) struct Remote {
     pub(super) board: Arc<Board>,
     pub(super) keys: Keys,
     pub(super) clock: Clock,
+    /// What other processes know this one by.
+    pub(super) instance: u64,
     pub(super) timeout: Duration,
     /// The deadline of a call that no request waits for.
     pub(super) patience: Duration,
@@ -39,7 +44,7 @@ pub(super) struct Remote {
 impl Remote {
     #[inline]
     pub(super) fn digest(&self, bucket: &Bucket) -> Digest {
-        self.keys.digest(bucket.identity.as_bytes())
+        bucket.identity.digest(&self.keys)
     }
 
     pub(super) fn payee(&self, client: ClientId, bucket: &Bucket) -> Payee {
@@ -54,6 +59,28 @@ impl Remote {
     /// Runs a group for a task that itself runs beside the store's.
     pub(super) async fn run(&self, group: Group, deadline: Duration) -> Result<Reply, StoreError> {
         self.store.submit(group, deadline).await.in_time()
+    }
+
+    /// The same for a script that no request waits for.
+    pub(super) fn run_script(&self, script: Script) -> ScriptReply {
+        self.store.run_script(script, 2 * self.patience)
+    }
+
+    /// Runs a script for a caller that may be on any runtime.
+    pub(super) async fn await_script(&self, script: Script) -> Result<Vec<String>, StoreError> {
+        self.wait("script", self.run_script(script)).await?
+    }
+
+    /// The best guess at what Redis's clock says.
+    pub(super) fn redis_time(&self) -> Timestamp {
+        self.ledger.skew().to_theirs(self.clock.now())
+    }
+
+    /// Makes that guess a good one, in a process that may not have asked Redis anything yet.
+    pub(super) async fn learn_the_time(&self) -> Result<(), StoreError> {
+        let look = Op::new(Quota::per_second(1), Action::Take { max_wait: Micros::ZERO }, 0);
+        let group = Group::of_one(Digest::FLEET, None, Name::unchecked("~probe"), look);
+        self.wait("time", self.run(group, 2 * self.patience)).await?.map(drop)
     }
 
     /// Awaits what depends on the store's tasks, unless they turn out not to be running.

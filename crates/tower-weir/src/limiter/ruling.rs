@@ -15,6 +15,8 @@ pub(super) enum Judgement {
     Short,
     /// Denied by `Fallback::Deny`.
     Unavailable,
+    /// Denied by a block.
+    Blocked,
 }
 
 #[derive(Clone, Copy, Debug)]

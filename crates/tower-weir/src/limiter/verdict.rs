@@ -23,6 +23,11 @@ impl Verdict {
         !self.is_allowed() && self.0.iter().filter(|d| d.denies()).all(Decision::is_unavailable)
     }
 
+    /// Whether a check that denied it is [blocked](Decision::is_blocked).
+    pub fn is_blocked(&self) -> bool {
+        self.0.iter().any(|decision| decision.denies() && decision.is_blocked())
+    }
+
     /// The longest wait of the checks that denied. `None` if it was allowed, or if one
     /// of them can never fit.
     pub fn retry_after(&self) -> Option<Duration> {

@@ -2,7 +2,10 @@
 
 use std::mem;
 
-use super::claim::{Claim, Claims, State, is_denied};
+use super::{
+    claim::{Claim, Claims, State, is_denied},
+    recording::record,
+};
 use crate::{
     Decision, Source,
     bucket::Level,
@@ -27,7 +30,7 @@ pub(super) fn conclude(core: &Core, claims: &mut Claims, decisions: &mut Decisio
         let ruling = claim.ruling().copied().unwrap_or_else(|| unreached(core, &claim));
         let decision = Decision::new(claim.check, ruling).holding(claim.place);
         if !denied || decision.denies() {
-            decision.count();
+            record(core, claim.client, &decision, || core.clock.now());
         }
         decisions.push(decision);
     }

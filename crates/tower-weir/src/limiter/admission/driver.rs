@@ -8,6 +8,7 @@ use smallvec::smallvec;
 use super::{
     claim::Claim,
     conclusion, queueing,
+    recording::record,
     steps::{Step, Work},
 };
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
         Checks, DecisionList,
         books::Books,
         core::Core,
+        fleet::refresh,
         ledger::Forecast,
         ruling::{Judgement, Ruling},
     },
@@ -46,7 +48,7 @@ impl<'a> Admission<&'a Arc<Core>> {
             decisions.push(decision);
             return true;
         }
-        let is_decided = matches!(self.step, Step::Conclude);
+        let is_decided = matches!(self.step, Step::Conclude) && self.work.unconfirmed.is_none();
         if is_decided {
             conclusion::conclude(self.core, &mut self.work.claims, decisions);
         }
@@ -57,15 +59,19 @@ impl<'a> Admission<&'a Arc<Core>> {
     /// working state, and this gives its decision.
     #[inline(always)]
     pub(crate) fn begin_one(&mut self, check: Check) -> Option<Decision> {
-        if check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent() {
+        let (core, now) = (self.core, self.core.clock.now());
+        let is_plain =
+            !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
+                && check.ban_at_stake().is_none()
+                && core.rulebook.is_silent_on(&check.bucket.name, now);
+        if !is_plain {
             self.screen(&mut smallvec![check]);
             return None;
         }
-        let (core, now) = (self.core, self.core.clock.now());
         let client = core.client(&check.bucket);
         if let Some(ruling) = rule_at_once(core, client, &check, now) {
             let decision = Decision::new(check, ruling);
-            decision.count();
+            record(core, client, &decision, || now);
             return Some(decision);
         }
         core.census.note_use(check.bucket.fallback, now);
@@ -78,6 +84,9 @@ impl<'a> Admission<&'a Arc<Core>> {
         let now = self.core.clock.now();
         for check in checks.iter() {
             self.core.census.note_use(check.bucket.fallback, now);
+        }
+        if !checks.is_empty() && refresh::tend(&self.core.rulebook, self.core.books.remote(), now) {
+            self.work.unconfirmed = Some(Box::new((checks.clone(), now)));
         }
         self.work.screen(self.core, checks, now);
         self.step = self.work.next(self.core, || now);
@@ -108,6 +117,7 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
                     }
                     work.round.fall_back(core, &mut work.claims);
                 }
+                _ if work.unconfirmed.is_some() => Box::pin(work.confirm(core)).await,
                 (Step::Wait(wait), _) => {
                     let client = queueing::client(core, &work.claims);
                     let sat_out =

@@ -98,7 +98,7 @@ fn will_fit(claim: &Claim, ruling: &Ruling, wait: Micros) -> bool {
         Judgement::Short => {
             ruling.level.wait_for(&op.quota, op.cost).is_some_and(|own| own <= wait)
         }
-        Judgement::Unavailable => false,
+        Judgement::Unavailable | Judgement::Blocked => false,
     }
 }
 

@@ -5,18 +5,39 @@ use super::{
     groups,
 };
 use crate::{
-    bucket::Timestamp,
+    bucket::{Level, Timestamp},
     limiter::{
         books::Books,
+        core::Core,
         ledger::Forecast,
         ruling::{Judgement, Ruling},
     },
 };
 
+/// Gives a claim the quota of its override, and denies it if its client is blocked or has
+/// just been banned.
+#[inline]
+pub(super) fn apply_rules(core: &Core, claim: &mut Claim, now: Timestamp) {
+    let source = core.books.own_source();
+    if core.rulebook.apply_to(&mut claim.check.bucket, &core.keys, now) {
+        claim.rule(Ruling::declared(Judgement::Blocked, source, Level::full(now)));
+    } else if claim.check.ban_at_stake().is_some()
+        && let Some(left) = core.strikes.fresh_ban(claim.id(), now)
+    {
+        let level = core.books.estimate(claim.client, &claim.check, now);
+        let banned = if level.is_paused() {
+            level
+        } else {
+            level.paused_for(&claim.check.bucket.quota, left)
+        };
+        claim.rule(Ruling::declared(Judgement::Short, source, banned));
+    }
+}
+
 /// Denies the checks that no level would fit.
 #[inline]
 pub(super) fn deny_impossible(books: &Books, claims: &mut [Claim], now: Timestamp) {
-    for claim in claims.iter_mut().filter(|claim| claim.check.never_fits()) {
+    for claim in claims.iter_mut().filter(|claim| claim.is_open() && claim.check.never_fits()) {
         let level = books.estimate(claim.client, &claim.check, now);
         claim.rule(Ruling::declared(Judgement::Short, books.own_source(), level));
     }

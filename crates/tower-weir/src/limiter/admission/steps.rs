@@ -14,7 +14,7 @@ use super::{
     screening,
 };
 use crate::{
-    Source,
+    Check, Source,
     bucket::{Micros, Timestamp},
     limiter::{
         Checks, books::Books, core::Core, expected::Expectation, remote::Remote, ruling::Judgement,
@@ -41,6 +41,8 @@ pub(super) struct Work {
     expectation: Option<Box<Expectation>>,
     /// From the end of a wait.
     lookout: Option<Box<Lookout>>,
+    /// While the rules that it went by may be out of date: the checks as they came, and when.
+    pub(super) unconfirmed: Option<Box<(Checks, Timestamp)>>,
 }
 
 impl Work {
@@ -52,7 +54,9 @@ impl Work {
                 check.cost = 1;
                 check.let_wait(Micros::ZERO);
             }
-            self.claims.push(Claim::new(check, client));
+            let mut claim = Claim::new(check, client);
+            screening::apply_rules(core, &mut claim, now);
+            self.claims.push(claim);
         }
         screening::deny_impossible(&core.books, &mut self.claims, now);
         if let Some(waiter) = queueing::choose_waiter(core, &mut self.claims)
@@ -97,6 +101,29 @@ impl Work {
                     }
                 }
             }
+        }
+    }
+
+    /// Waits for the rules to be refreshed, and starts over if they have changed for it.
+    pub(super) async fn confirm(&mut self, core: &Core) {
+        let Some((mut checks, came_at)) = self.unconfirmed.take().map(|boxed| *boxed) else {
+            return;
+        };
+        if let Some(remote) = core.books.remote() {
+            let _ = remote.wait("rules", core.rulebook.until_trusted(came_at)).await;
+        }
+        let now = core.clock.now();
+        let still_holds = |(check, claim): (&Check, &Claim)| {
+            let mut bucket = check.bucket.clone();
+            let is_blocked = core.rulebook.apply_to(&mut bucket, &core.keys, now);
+            let was_blocked =
+                claim.ruling().is_some_and(|ruling| ruling.judgement == Judgement::Blocked);
+            (bucket.quota, is_blocked) == (claim.check.bucket.quota, was_blocked)
+        };
+        if !checks.iter().zip(&self.claims).all(still_holds) {
+            conclusion::release_all(core, &mut self.claims);
+            *self = Self::default();
+            self.screen(core, &mut checks, now);
         }
     }
 

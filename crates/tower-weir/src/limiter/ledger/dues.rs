@@ -101,6 +101,10 @@ impl Dues {
         !self.tabs.is_empty() || !self.refunds.is_empty() || self.pause.is_some()
     }
 
+    pub(super) fn tokens(&self, now: Timestamp) -> u64 {
+        self.tabs.iter().map(|tab| tab.owed(now).0).sum()
+    }
+
     /// Adds to an open tab. Says whether there was one for it.
     pub(super) fn add(&mut self, spending: &Spending) -> bool {
         let tab = self.tabs.iter_mut().find(|tab| tab.has_terms_of(spending));

@@ -124,7 +124,7 @@ impl Tab {
     }
 
     /// Whole tokens, and how much of the last one is back.
-    fn owed(&self, now: Timestamp) -> (u64, u64) {
+    pub(super) fn owed(&self, now: Timestamp) -> (u64, u64) {
         let (tab, period) = (self.at(now), u128::from(self.quota.period.0));
         let missing = |level: Level| u128::from(level.used) * period - u128::from(level.credit);
         let owed = missing(tab.told).saturating_sub(missing(tab.untold)) / u128::from(self.share);

@@ -76,8 +76,13 @@ impl Ledger {
         self.edit(id, now, |account| account.view.miss(op));
     }
 
+    /// Redis's clock against the process's.
+    pub(crate) fn skew(&self) -> Skew {
+        Skew(self.skew.load(Relaxed))
+    }
+
     fn blank(&self) -> Account {
-        Account::new(Skew(self.skew.load(Relaxed)))
+        Account::new(self.skew())
     }
 
     fn read<T>(&self, id: BucketId, read: impl Fn(&Account) -> T) -> T {
@@ -187,12 +192,18 @@ impl Ledger {
         self.dues.select(now, |dues| dues.is_payable() && wanted(&dues.payee.digest))
     }
 
+    /// The tokens that are owed to all buckets.
+    pub(crate) fn owed_tokens(&self, now: Timestamp) -> u64 {
+        if self.dues.len() == 0 {
+            return 0;
+        }
+        self.dues.sum(|dues| dues.tokens(now))
+    }
+
     /// Takes out what a bucket is owed. What is not paid must be [restored](Self::restore).
     pub(crate) fn take_payments(&self, id: BucketId, now: Timestamp, into: &mut Vec<Payment>) {
         let Some(payee) = self.dues.read(id, |dues| dues.payee.clone()) else { return };
-        let skew = self
-            .read(id, |account| account.view.measured_skew())
-            .unwrap_or(Skew(self.skew.load(Relaxed)));
+        let skew = self.read(id, |account| account.view.measured_skew()).unwrap_or(self.skew());
         let payments = self.edit_dues(&payee, now, |dues| dues.take_payments(now, skew));
         for payment in payments.iter().filter(|payment| is_refundable(payment)) {
             self.note_paid(id, &payment.op, now);

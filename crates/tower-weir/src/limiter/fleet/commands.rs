@@ -1,0 +1,196 @@
+//! The limiter's methods for an incident.
+
+use std::time::Duration;
+
+use super::{
+    publisher,
+    ranking::{DeniedClient, Ranking},
+    refresh,
+    rule::FleetRule,
+};
+use crate::{
+    Bucket, Limiter, StoreError,
+    bucket::{MAX_PERIOD, Micros},
+    limiter::{books::Books, payer},
+    store::scripts::{
+        bans,
+        rules::{self, Effect, Line},
+    },
+};
+
+impl Limiter {
+    /// The clients that the whole fleet has denied most in the last five to six minutes,
+    /// the most denied first, and 1,000 a limit at most.
+    ///
+    /// Denials from the cache, by the fallback, of shadows and of blocked clients all count.
+    /// Other instances' show within 5 s.
+    ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let ada = Bucket::new("api", Identity::new("ada"), Quota::per_hour(1))?;
+    /// for _ in 0..4 {
+    ///     let _ = limiter.check(&ada, 1).await;
+    /// }
+    /// let top = limiter.most_denied().await?;
+    /// assert_eq!((top[0].limit(), top[0].denied()), ("api", 3));
+    /// assert_eq!(top[0].digest(), limiter.digest(&ada.identity()));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer. [`most_denied_here`](Self::most_denied_here) still does.
+    pub async fn most_denied(&self) -> Result<Vec<DeniedClient>, StoreError> {
+        let mut ranking = Ranking::default();
+        if let Some(remote) = self.core.books.remote() {
+            remote.learn_the_time().await.map_err(|error| self.explained(error))?;
+            let read = remote.wait("top", publisher::read_others(remote, &mut ranking)).await;
+            read.and_then(|read| read).map_err(|error| self.explained(error))?;
+        }
+        Ok(self.with_own_denials(ranking))
+    }
+
+    /// The same as [`most_denied`](Self::most_denied) for this limiter alone, without Redis.
+    pub fn most_denied_here(&self) -> Vec<DeniedClient> {
+        self.with_own_denials(Ranking::default())
+    }
+
+    fn with_own_denials(&self, mut ranking: Ranking) -> Vec<DeniedClient> {
+        let core = &self.core;
+        let time = core.books.skew().to_theirs(core.clock.now());
+        core.tally
+            .issues(&core.keys, time, false)
+            .iter()
+            .for_each(|issue| ranking.add(&issue.text));
+        ranking.into_rows()
+    }
+
+    /// Gives the bucket's client the bucket's quota for `duration` (366 days at most), over
+    /// whatever quota its checks come with. It holds here at once, on every instance that
+    /// serves within 2 s, and through an outage of Redis.
+    ///
+    /// A client has one rule under a limit, so this gives the one that it replaces. If the
+    /// period stays the same, so do the client's windows. A rate cannot override a
+    /// concurrent quota, or the other way round: such a rule does nothing.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let ada = |quota| Bucket::new("api", Identity::new("ada"), quota);
+    /// limiter.set_override(&ada(Quota::per_hour(100))?, Duration::from_secs(86_400)).await?;
+    /// assert_eq!(limiter.check(&ada(Quota::per_hour(10))?, 1).await.remaining(), 99);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer, its user lacks a grant, or 100,000 rules are in force.
+    pub async fn set_override(
+        &self,
+        bucket: &Bucket,
+        duration: Duration,
+    ) -> Result<Option<FleetRule>, StoreError> {
+        self.write_rule(bucket, Some((Effect::Override(bucket.quota), duration))).await
+    }
+
+    /// Denies the bucket's client every request that this limit covers, for `duration`: 403, or
+    /// `PERMISSION_DENIED`. All else is as for [`set_override`](Self::set_override).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let mallory = Bucket::new("api", Identity::new("mallory"), Quota::per_hour(10))?;
+    /// limiter.block(&mallory, Duration::from_secs(3_600)).await?;
+    /// assert!(limiter.check(&mallory, 1).await.is_blocked());
+    ///
+    /// limiter.clear(&mallory).await?;
+    /// assert!(limiter.check(&mallory, 1).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer, its user lacks a grant, or 100,000 rules are in force.
+    pub async fn block(
+        &self,
+        bucket: &Bucket,
+        duration: Duration,
+    ) -> Result<Option<FleetRule>, StoreError> {
+        self.write_rule(bucket, Some((Effect::Block, duration))).await
+    }
+
+    /// Ends the client's override or block under this limit, which it gives, and its ban or
+    /// pause. Unlike [`reset`](Self::reset), it does not fill the bucket.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer, or its user lacks a grant.
+    pub async fn clear(&self, bucket: &Bucket) -> Result<Option<FleetRule>, StoreError> {
+        let core = &self.core;
+        let bucket = &core.identified(bucket);
+        let (id, now) = (core.client(bucket).bucket(&bucket.name), core.clock.now());
+        core.strikes.forget(id, now);
+        match &core.books {
+            Books::Memory(store) => store.resume(id, now),
+            Books::Shared(remote) => {
+                remote.learn_the_time().await.map_err(|error| self.explained(error))?;
+                // A pause that is owed goes first, so that it cannot come back.
+                drop(payer::pay(remote, &[id]));
+                let resume = bans::resume(remote.digest(bucket), &bucket.name, remote.redis_time());
+                remote.await_script(resume).await.map_err(|error| self.explained(error))?;
+                // So that this process stops denying by what it has seen.
+                self.look_at(std::slice::from_ref(bucket)).await?;
+            }
+        }
+        self.write_rule(bucket, None).await
+    }
+
+    /// The overrides and blocks that this process goes by, in the order of their limits and
+    /// digests. One that serves no requests must [refresh](Self::refresh_rules) them first.
+    pub fn rules(&self) -> Vec<FleetRule> {
+        let mut rules = self.core.rulebook.in_force(self.core.clock.now());
+        rules.sort_unstable_by(|a, b| (a.limit(), a.digest()).cmp(&(b.limit(), b.digest())));
+        rules
+    }
+
+    /// Brings this process's copy of the [`rules`](Self::rules) up to date. Requests and
+    /// [`ready`](Self::ready) do that on their own.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer, or its user lacks a grant. The copy then stays in force.
+    pub async fn refresh_rules(&self) -> Result<(), StoreError> {
+        let Some(remote) = self.core.books.remote() else { return Ok(()) };
+        let refreshed = remote.wait("rules", refresh::refresh(&self.core.rulebook, remote)).await;
+        refreshed.and_then(|refreshed| refreshed).map_err(|error| self.explained(error))
+    }
+
+    async fn write_rule(
+        &self,
+        bucket: &Bucket,
+        rule: Option<(Effect, Duration)>,
+    ) -> Result<Option<FleetRule>, StoreError> {
+        let core = &self.core;
+        let rule = rule.filter(|(_, duration)| !duration.is_zero());
+        let line = Line {
+            digest: bucket.identity.digest(&core.keys),
+            limit: bucket.name.clone(),
+            rule: rule.map(|(effect, duration)| (effect, Micros::of(duration).min(MAX_PERIOD))),
+        };
+        let Some(remote) = core.books.remote() else {
+            return core.rulebook.write_if_room(line, core.clock.now());
+        };
+        remote.learn_the_time().await.map_err(|error| self.explained(error))?;
+        let script = rules::write(&line, remote.instance ^ core.clock.now().0, remote.redis_time());
+        let reply = remote.await_script(script).await.map_err(|error| self.explained(error))?;
+        let replaced = rules::replaced(&reply)?;
+        core.rulebook.note_written(line, core.clock.now());
+        Ok(replaced.and_then(FleetRule::of))
+    }
+}
