@@ -43,8 +43,14 @@ pub(super) fn conclude(
             places,
         });
     };
-    let mut response = denied(rules, parts, decisions, &denial);
-    fields::append(response.headers_mut(), rules.headers, decisions);
+    let mut response = match Rejection::of_block(decisions) {
+        Some(block) => rejected(parts, block),
+        None => {
+            let mut response = denied(rules, parts, decisions, &denial);
+            fields::append(response.headers_mut(), rules.headers, decisions);
+            response
+        }
+    };
     if let Some(hook) = &rules.on_headers {
         hook(decisions, response.headers_mut());
     }

@@ -104,6 +104,9 @@ mod status {
     use crate::{Decision, HeaderStyle, Rejection, Verdict, http::fields};
 
     fn of(decisions: &[Decision]) -> Status {
+        if let Some(block) = Rejection::of_block(decisions) {
+            return block.into();
+        }
         let Some(denial) = Denial::of(decisions) else { return Status::ok("") };
         let mut headers = denied(&denial, GRPC).into_parts().0.headers;
         headers.remove(CONTENT_TYPE);
@@ -111,14 +114,14 @@ mod status {
         Status::from_header_map(&headers).unwrap_or_else(|| Status::resource_exhausted(""))
     }
 
-    /// The `RESOURCE_EXHAUSTED` or `UNAVAILABLE` that the layer would give, or `OK` if allowed.
+    /// The status that the layer would give, such as `RESOURCE_EXHAUSTED`, or `OK` if allowed.
     impl From<Decision> for Status {
         fn from(decision: Decision) -> Self {
             of(&[decision])
         }
     }
 
-    /// The `RESOURCE_EXHAUSTED` or `UNAVAILABLE` that the layer would give, or `OK` if allowed.
+    /// The status that the layer would give, such as `RESOURCE_EXHAUSTED`, or `OK` if allowed.
     impl From<Verdict> for Status {
         fn from(verdict: Verdict) -> Self {
             of(verdict.decisions())

@@ -136,19 +136,22 @@ pub(super) fn own(
 }
 
 fn answer(decisions: &[Decision]) -> Response<Bytes> {
+    if let Some(block) = Rejection::of_block(decisions) {
+        return block.into();
+    }
     let mut response = Denial::of(decisions).map(|denial| denial.to_http()).unwrap_or_default();
     fields::append(response.headers_mut(), HeaderStyle::Ietf, decisions);
     response
 }
 
-/// The 429 or 503 that the layer would give, or an empty 200 if it was allowed.
+/// The 429, 403 or 503 that the layer would give, or an empty 200 if it was allowed.
 impl From<Decision> for Response<Bytes> {
     fn from(decision: Decision) -> Self {
         answer(&[decision])
     }
 }
 
-/// The 429 or 503 that the layer would give, or an empty 200 if it was allowed.
+/// The 429, 403 or 503 that the layer would give, or an empty 200 if it was allowed.
 impl From<Verdict> for Response<Bytes> {
     fn from(verdict: Verdict) -> Self {
         answer(verdict.decisions())

@@ -61,6 +61,7 @@ pub struct PolicyBuilder {
     exempt_paths: Vec<String>,
     exempt_ips: Vec<String>,
     exempt_when: Vec<Hook<bool>>,
+    shows_clients: bool,
     headers: HeaderStyle,
     denied: DeniedSettings,
     on_decision: Option<DecisionHook>,
@@ -151,6 +152,13 @@ impl PolicyBuilder {
     /// Sets which headers tell clients of their limits.
     pub fn headers(mut self, style: HeaderStyle) -> Self {
         self.headers = style;
+        self
+    }
+
+    /// Has [`most_denied`](crate::Limiter::most_denied) give clients' addresses, and the last
+    /// four characters of keys that have 16 or more. These are then written to Redis.
+    pub fn show_clients(mut self, show: bool) -> Self {
+        self.shows_clients = show;
         self
     }
 
@@ -278,7 +286,9 @@ impl PolicyBuilder {
         let exempt = |error: ConfigError| error.within("exempt");
         let exempt_paths = self.exempt_paths.iter().map(|path| Pattern::new(path));
         let has_refunds = self.limits.iter().any(|limit| limit.refund_on.is_some());
-        let check = |(index, limit)| Rule::new(limit).map_err(|error| error.of_limit(index));
+        let check = |(index, limit)| {
+            Rule::new(limit, self.shows_clients).map_err(|error| error.of_limit(index))
+        };
         Ok(Rules {
             has_refunds,
             rules: self.limits.into_iter().enumerate().map(check).collect::<Result<_, _>>()?,

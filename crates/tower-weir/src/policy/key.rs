@@ -161,9 +161,47 @@ impl Key {
     }
 
     pub(super) fn identify(&self, request: &Request<'_>) -> Result<Option<Identity>, Rejection> {
-        let text = |value: &[u8]| {
-            Some(value.trim_ascii()).filter(|text| !text.is_empty()).map(Identity::new)
-        };
+        Ok(match &self.0 {
+            Kind::Ip => Some(request.ip_identity()?),
+            Kind::Global => Some(Identity::global()),
+            Kind::Path => Some(path_identity(request.path())),
+            #[cfg(feature = "axum-08")]
+            Kind::Route => request.route().map(Identity::new),
+            Kind::Custom(find) => find(request.parts),
+            Kind::All(parts) => {
+                let mut whole: Option<Identity> = None;
+                for part in parts {
+                    let Some(part) = part.identify(request)? else { return Ok(None) };
+                    whole = Some(whole.map_or(part, |whole| whole.and(part)));
+                }
+                whole
+            }
+            _ => self.with_sent(request, |text| Identity::new(text))?,
+        })
+    }
+
+    /// What may be shown of the client: its address, or the end of a long key.
+    pub(super) fn label(&self, request: &Request<'_>) -> Option<String> {
+        match &self.0 {
+            Kind::Ip => Some(request.ip_identity().ok()?.address()?.to_string()),
+            Kind::All(parts) => {
+                let labels: Vec<_> = parts.iter().filter_map(|part| part.label(request)).collect();
+                (!labels.is_empty()).then(|| labels.join(" "))
+            }
+            Kind::Host => None,
+            _ => self.with_sent(request, ending).ok()??,
+        }
+    }
+
+    /// Gives `read` the text that the client sent, for a key that is one.
+    #[inline]
+    fn with_sent<T>(
+        &self,
+        request: &Request<'_>,
+        read: impl Fn(&[u8]) -> T,
+    ) -> Result<Option<T>, Rejection> {
+        let text =
+            |value: &[u8]| Some(value.trim_ascii()).filter(|text| !text.is_empty()).map(&read);
         let Parts { headers, uri, .. } = request.parts;
         let two = |what, name: &str| Rejection(Cause::TwoKeys(what, name.into()));
         let only = |name: &HeaderName| {
@@ -174,8 +212,6 @@ impl Key {
             Ok(line.map(HeaderValue::as_bytes))
         };
         Ok(match &self.0 {
-            Kind::Ip => Some(request.ip_identity()?),
-            Kind::Global => Some(Identity::global()),
             Kind::Bearer => {
                 only(&AUTHORIZATION)?.and_then(|value| text(sent::credentials(value, "bearer")?))
             }
@@ -194,21 +230,18 @@ impl Key {
                 let host = sent::agreed(request.hosts());
                 host.map_err(|_| two("header", HOST.as_str()))?.and_then(|host| text(&host))
             }
-            Kind::Path => Some(path_identity(request.path())),
-            #[cfg(feature = "axum-08")]
-            Kind::Route => request.route().map(Identity::new),
-            Kind::Custom(find) => find(request.parts),
-            Kind::All(parts) => {
-                let mut whole: Option<Identity> = None;
-                for part in parts {
-                    let Some(part) = part.identify(request)? else { return Ok(None) };
-                    whole = Some(whole.map_or(part, |whole| whole.and(part)));
-                }
-                whole
-            }
-            Kind::Invalid(_) => None,
+            _ => None,
         })
     }
+}
+
+/// Four characters say nothing of use about a key that has this many.
+const LONG_KEY: usize = 16;
+
+fn ending(key: &[u8]) -> Option<String> {
+    let printable = |byte: &u8| if byte.is_ascii_graphic() { char::from(*byte) } else { '?' };
+    let last = key.last_chunk::<4>().filter(|_| key.len() >= LONG_KEY)?;
+    Some("...".chars().chain(last.iter().map(printable)).collect())
 }
 
 impl fmt::Debug for Key {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     ConfigError, Fallback, Identity, Quota,
-    bucket::{MAX_WAIT, Micros},
+    bucket::{MAX_PERIOD, MAX_WAIT, Micros},
 };
 
 /// What a limit does with a request whose key is missing or empty.
@@ -51,6 +51,8 @@ pub struct Limit {
     pub(super) shadow: bool,
     pub(super) fallback: Option<Fallback>,
     pub(super) max_wait: Micros,
+    /// After how many denials, within what time, and for how long.
+    pub(super) ban: Option<(u32, Duration, Duration)>,
     pub(super) refund_on: Option<Arc<dyn Fn(StatusCode) -> bool + Send + Sync>>,
 }
 
@@ -73,6 +75,7 @@ impl Limit {
             shadow: false,
             fallback: None,
             max_wait: Micros::ZERO,
+            ban: None,
             refund_on: None,
         }
     }
@@ -246,6 +249,24 @@ impl Limit {
         self
     }
 
+    /// Bans a client that the fleet has denied `after` times `within` this time. For
+    /// `duration` its requests get a 429 with the time left, and do not lengthen the ban.
+    ///
+    /// Both times are from a millisecond to 366 days. [`clear`](crate::Limiter::clear) ends a
+    /// ban. A shadow bans nobody.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_weir::{Limit, Quota};
+    ///
+    /// let minute = Duration::from_secs(60);
+    /// let login = Limit::new("login", Quota::per_minute(5)).ban(10, minute, 15 * minute);
+    /// ```
+    pub fn ban(mut self, after: u32, within: Duration, duration: Duration) -> Self {
+        self.ban = Some((after, within, duration));
+        self
+    }
+
     /// Gives the tokens back when the response has such a status. Not for gRPC,
     /// whose failures are 200 too.
     pub fn refund_on(
@@ -273,6 +294,23 @@ impl Limit {
         )))
     }
 
+    fn validate_ban(&self) -> Result<(), ConfigError> {
+        let Some((after, within, duration)) = self.ban else { return Ok(()) };
+        let is_in_range = |time| (Micros::MILLISECOND..=MAX_PERIOD).contains(&Micros::of(time));
+        let cause = if after == 0 {
+            "a ban comes after at least 1 denial"
+        } else if !is_in_range(within) || !is_in_range(duration) {
+            "a ban's times must be from 1 ms to 366 days"
+        } else if self.quota.is_concurrent() {
+            "a concurrent limit takes no ban; put it on a limit with a rate"
+        } else if self.key.is_global() {
+            "the key is global, so a ban would shut everyone out"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(cause))
+    }
+
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         let affordable = |quota: &Quota| {
             quota.validate()?;
@@ -288,6 +326,7 @@ impl Limit {
             Ok(())
         };
         self.validate_places()?;
+        self.validate_ban()?;
         affordable(&self.quota)?;
         for quota in self.overrides.values() {
             affordable(quota)

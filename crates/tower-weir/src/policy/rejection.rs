@@ -4,13 +4,13 @@ use std::fmt;
 
 use http::StatusCode;
 
-use crate::store::Name;
+use crate::{Decision, store::Name};
 
 /// Why a request has no checks: its key is missing or ambiguous, its network is blocked, or
 /// its peer is unknown.
 ///
 /// It converts into the 400, 403 or 500 that the layer would give, as a
-/// [`Decision`](crate::Decision) does into a 429.
+/// [`Decision`] does into a 429.
 #[derive(Debug)]
 pub struct Rejection(pub(super) Cause);
 
@@ -18,6 +18,8 @@ pub struct Rejection(pub(super) Cause);
 pub(super) enum Cause {
     NoPeer,
     Blocked,
+    /// The client has a block under some limit.
+    BlockedClient,
     /// This limit's key is missing, and it is set to reject.
     NoKey(Name),
     /// The header, cookie or parameter of this name has different values.
@@ -25,10 +27,17 @@ pub(super) enum Cause {
 }
 
 impl Rejection {
+    /// What a request is answered with if one of its decisions is a block.
+    pub(crate) fn of_block(decisions: &[Decision]) -> Option<Self> {
+        let is_blocked =
+            decisions.iter().any(|decision| decision.denies() && decision.is_blocked());
+        is_blocked.then_some(Self(Cause::BlockedClient))
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         match self.0 {
             Cause::NoPeer => StatusCode::INTERNAL_SERVER_ERROR,
-            Cause::Blocked => StatusCode::FORBIDDEN,
+            Cause::Blocked | Cause::BlockedClient => StatusCode::FORBIDDEN,
             Cause::NoKey(_) | Cause::TwoKeys(..) => StatusCode::BAD_REQUEST,
         }
     }
@@ -40,6 +49,7 @@ impl fmt::Display for Rejection {
         match &self.0 {
             Cause::NoPeer => f.write_str("The rate limiter cannot find the peer address."),
             Cause::Blocked => f.write_str("Requests from this address are blocked."),
+            Cause::BlockedClient => f.write_str("Requests from this client are blocked."),
             Cause::TwoKeys(what, name) => write!(f, "The {what} '{name}' has more than one value."),
             Cause::NoKey(limit) => {
                 write!(f, "The key for the rate limit '{}' is missing.", limit.as_str())

@@ -18,6 +18,7 @@ pub(super) struct Rule {
     conditions: Vec<Condition>,
     plans: Option<Plans>,
     is_shared: bool,
+    shows_clients: bool,
     warn_of_range: Once,
 }
 
@@ -42,7 +43,7 @@ pub(super) enum Grant<'a> {
 }
 
 impl Rule {
-    pub(super) fn new(mut limit: Limit) -> Result<Self, ConfigError> {
+    pub(super) fn new(mut limit: Limit, shows_clients: bool) -> Result<Self, ConfigError> {
         let place = |error: ConfigError| error.within(format_args!("limit {:?}", limit.name));
         let name = Name::new(&limit.name)?;
         limit.validate().map_err(place)?;
@@ -50,7 +51,15 @@ impl Rule {
         let plans = Plans::new(mem::take(&mut limit.plans), limit.plan_from.as_deref());
         let plans = plans.map_err(place)?;
         let is_shared = limit.key.is_shared();
-        Ok(Self { limit, name, conditions, plans, is_shared, warn_of_range: Once::new() })
+        Ok(Self {
+            limit,
+            name,
+            conditions,
+            plans,
+            is_shared,
+            shows_clients,
+            warn_of_range: Once::new(),
+        })
     }
 
     /// Whether its fallback is known to divide by the number of instances.
@@ -149,6 +158,15 @@ impl Rule {
         check.let_wait(limit.max_wait);
         if check.may_wait() {
             check.origin = request.client_ip.map(Origin::of).unwrap_or_default();
+        }
+        if let Some((after, within, duration)) = limit.ban {
+            check = check.ban(after, within, duration);
+        }
+        if self.shows_clients {
+            let address = check.bucket.identity.address().map(|address| address.to_string());
+            if let Some(label) = address.or_else(|| limit.key.label(request)) {
+                check.set_label(label);
+            }
         }
         check
     }

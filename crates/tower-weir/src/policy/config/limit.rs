@@ -17,8 +17,8 @@ use super::{
     quota::{Anchor, QuotaKeys, Refill},
     text::{List, Text},
     values::{
-        FallbackConfig, Host, Mode, Network, OnMissingConfig, PathPrefix, PlanSource, Statuses,
-        TimeSpan,
+        FallbackConfig, Host, LongSpan, Mode, Network, OnMissingConfig, PathPrefix, PlanSource,
+        Statuses, TimeSpan,
     },
 };
 use crate::{ConfigError, Fallback, Identity, Limit, OnMissing, Quota, bucket::Zone, key};
@@ -71,6 +71,7 @@ pub struct LimitConfig {
     fallback: Option<Text<FallbackConfig>>,
     /// How long a request may wait its turn, in place of a denial.
     max_wait: Option<Text<TimeSpan>>,
+    ban: Option<BanConfig>,
     /// The statuses that give the tokens back, such as 503 or 2xx.
     #[serde(default)]
     refund_on: List<Text<Statuses>>,
@@ -82,10 +83,32 @@ pub struct LimitConfig {
     plans: Option<BTreeMap<String, PlanConfig>>,
 }
 
+/// Shuts out a client that the fleet has denied too often.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as { after = 10, within = \"1min\", for = \"15min\" }"
+)]
+struct BanConfig {
+    /// How many denials earn the ban.
+    after: u32,
+    /// The time in which they count.
+    within: Text<LongSpan>,
+    /// How long the ban lasts.
+    #[serde(rename = "for")]
+    duration: Text<LongSpan>,
+}
+
 impl LimitConfig {
     /// The limit's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether its mode is `shadow`.
+    pub fn is_shadow(&self) -> bool {
+        self.mode == Some(Text(Mode::Shadow))
     }
 
     /// Where its true cost is. The gateway reads it there; the layer reads no response, so in
@@ -125,6 +148,11 @@ impl LimitConfig {
         identity(&self.key(), words, ipv6_prefix)
     }
 
+    pub(super) fn clients(&self, ipv6_prefix: u8) -> Result<Vec<Identity>, ConfigError> {
+        let Limit { overrides, plans, .. } = self.to_limit(ipv6_prefix)?;
+        Ok(overrides.into_keys().chain(plans.into_iter().flat_map(|plan| plan.clients)).collect())
+    }
+
     pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.plans.iter().flat_map(BTreeMap::values).flat_map(|plan| &plan.clients)
     }
@@ -151,7 +179,7 @@ impl LimitConfig {
                 Some(OnMissingConfig::Reject) => OnMissing::Reject,
             })
             .cost(self.cost.unwrap_or(1))
-            .shadow(self.mode == Some(Text(Mode::Shadow)))
+            .shadow(self.is_shadow())
             .max_wait(self.max_wait.map_or(Duration::ZERO, Text::get));
         if let Some(Text(fallback)) = self.fallback {
             limit = limit.fallback(match fallback {
@@ -160,6 +188,9 @@ impl LimitConfig {
                 FallbackConfig::Allow => Fallback::Allow,
                 FallbackConfig::Deny => Fallback::Deny,
             });
+        }
+        if let Some(BanConfig { after, within, duration }) = self.ban {
+            limit = limit.ban(after, within.0.0, duration.0.0);
         }
         if !statuses.is_empty() {
             limit = limit.refund_on(move |status| {

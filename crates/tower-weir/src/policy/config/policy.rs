@@ -31,6 +31,8 @@ pub struct PolicyConfig {
     ipv6_prefix: u8,
     /// Which headers tell clients of their limits.
     headers: Text<HeaderStyleConfig>,
+    /// Shows addresses, and the last four characters of long keys, among the most denied.
+    show_clients: bool,
     exempt: Exempt,
     block: Option<Block>,
     cors: Option<Cors>,
@@ -48,6 +50,7 @@ impl Default for PolicyConfig {
             client_ip_header: Text(Header(X_FORWARDED_FOR)),
             ipv6_prefix: 64,
             headers: Text(HeaderStyleConfig::Ietf),
+            show_clients: false,
             exempt: Exempt::default(),
             block: None,
             cors: None,
@@ -92,6 +95,7 @@ impl PolicyConfig {
             .client_ip_header(&self.client_ip_header.0.0)
             .ipv6_prefix(self.ipv6_prefix)
             .headers(self.headers.0.into())
+            .show_clients(self.show_clients)
             .exempt_paths(self.exempt.paths.texts())
             .exempt_ips(self.exempt.ips.texts())
             .block_ips(self.block.iter().flat_map(|block| block.ips.texts()));
@@ -132,9 +136,27 @@ impl PolicyConfig {
     ///
     /// If there is no such limit, or the words do not fit its key.
     pub fn identity(&self, limit: &str, client: &[&str]) -> Result<Identity, ConfigError> {
-        let found = self.limits.iter().find(|other| other.name() == limit);
-        let unknown = || no_such_limit(limit, self.limits.iter().map(LimitConfig::name));
-        found.ok_or_else(unknown)?.identity(client, self.ipv6_prefix)
+        self.limit(limit)?.identity(client, self.ipv6_prefix)
+    }
+
+    /// The clients that `limit` names in its overrides and plans, among which one that is
+    /// known by its digest can be found. It reads the plans' files.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such limit, or it is wrong.
+    pub fn clients(&self, limit: &str) -> Result<Vec<Identity>, ConfigError> {
+        self.limit(limit)?.clients(self.ipv6_prefix)
+    }
+
+    /// Whether it sets [`show_clients`](PolicyBuilder::show_clients).
+    pub fn shows_clients(&self) -> bool {
+        self.show_clients
+    }
+
+    fn limit(&self, name: &str) -> Result<&LimitConfig, ConfigError> {
+        let unknown = || no_such_limit(name, self.limits.iter().map(LimitConfig::name));
+        self.limits.iter().find(|limit| limit.name() == name).ok_or_else(unknown)
     }
 
     /// The same policy, fit to be shown: its defaults are spelled out, and the API keys in

@@ -13,7 +13,7 @@ use super::{
     quota::{Anchor, Refill},
     text::{List, Text, Value},
     values::{
-        ErrorStatus, FallbackConfig, Header, HeaderStyleConfig, Host, Mode, Network,
+        ErrorStatus, FallbackConfig, Header, HeaderStyleConfig, Host, LongSpan, Mode, Network,
         OnMissingConfig, Origin, PathPrefix, PlanSource, Statuses, TimeSpan,
     },
 };
@@ -62,6 +62,7 @@ schemas! {
         matching::<Method>(r"^\s*[A-Za-z-]+\s*$"),
     ] }),
     Text<TimeSpan> => "Duration": json_schema!({ "anyOf": [matching::<TimeSpan>("[0-9]"), { "const": 0 }] }),
+    Text<LongSpan> => "LongDuration": matching::<LongSpan>("[0-9]"),
     Text<Statuses> => "Statuses": json_schema!({ "anyOf": [
         matching::<Statuses>("[1-5]([0-9]{2}|[xX]{2})"),
         { "type": "integer", "minimum": 100, "maximum": 599 },

@@ -116,6 +116,23 @@ impl Value for TimeSpan {
     }
 }
 
+/// A time that may be longer than a day.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct LongSpan(pub(super) Duration);
+
+impl Value for LongSpan {
+    const EXAMPLE: &str = "15min";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let span = humantime::parse_duration(&text.to_lowercase());
+        span.map(Self).map_err(|_| format!("{text:?} is not a duration with a unit, such as 15min"))
+    }
+
+    fn print(&self) -> String {
+        humantime::format_duration(self.0).to_string()
+    }
+}
+
 /// One status, or a class such as `2xx`.
 #[derive(Clone, PartialEq)]
 pub(super) struct Statuses(pub(super) RangeInclusive<u16>);
