@@ -1,0 +1,154 @@
+//! Bans.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::time::{advance, sleep};
+use tower_weir::{Bucket, Check, Limit, Limiter, Policy, Quota, RateLimitLayer, key};
+use weir_testkit::{Cluster, Links, Server, eventually};
+
+use crate::{HOUR, support::*};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const BAN: Duration = Duration::from_secs(900);
+
+/// One request under a ban after 10 denials in a minute. Says whether it found a ban.
+async fn try_once(limiter: &Limiter, bucket: &Bucket) -> bool {
+    let check = Check::new(bucket.clone(), 1).ban(10, MINUTE, BAN);
+    limiter.check_all([check]).await.decisions()[0].paused_for().is_some()
+}
+
+async fn try_often(limiter: &Limiter, bucket: &Bucket, times: u32) {
+    for _ in 0..times {
+        try_once(limiter, bucket).await;
+    }
+}
+
+async fn ban_left(limiter: &Limiter, bucket: &Bucket) -> Option<Duration> {
+    limiter.inspect(bucket).await.unwrap().paused_for()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ban_answers_429_with_the_time_left_and_is_not_lengthened() {
+    let limit = Limit::new("login", Quota::per_second(1)).ban(3, MINUTE, BAN);
+    let layer = RateLimitLayer::with_limit(Limiter::in_memory(), limit).unwrap();
+    assert_eq!(passed(&layer, 1, 4).await, 1);
+    for left in [800, 700, 600, 500, 400, 300, 200, 100] {
+        advance(Duration::from_secs(100)).await;
+        assert_eq!(passed(&layer, 1, 10).await, 0);
+        let response = send(&layer, from(1)).await;
+        let retry_after: u64 = response.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        // The bucket was empty, so a token takes up to a second more.
+        assert!(
+            response.status() == 429 && (left..=left + 2).contains(&retry_after),
+            "{retry_after}"
+        );
+        assert_eq!(passed(&layer, 2, 1).await, 1);
+    }
+    advance(Duration::from_secs(102)).await;
+    assert_eq!(passed(&layer, 1, 3).await, 1);
+    advance(Duration::from_secs(1)).await;
+    assert_eq!(passed(&layer, 1, 1).await, 1, "the denials during the ban have counted");
+}
+
+#[tokio::test(start_paused = true)]
+async fn denials_that_are_further_apart_than_the_window_earn_no_ban() {
+    let (limiter, ada) = (Limiter::in_memory(), bucket("ada", stock(1)));
+    for _ in 0..50 {
+        try_often(&limiter, &ada, 1).await;
+        advance(ms(6_700)).await;
+    }
+    assert_eq!(ban_left(&limiter, &ada).await, None);
+    try_often(&limiter, &ada, 3).await;
+    assert!(ban_left(&limiter, &ada).await.is_some());
+}
+
+#[tokio::test]
+async fn denials_count_across_the_fleet_and_clear_ends_the_ban() {
+    let cluster = Cluster::start();
+    let fleet = join_all([(); 3].map(|()| ready(patient(cluster.url())))).await;
+    let ada = bucket("ada", stock(1));
+    try_often(&fleet[0], &ada, 1).await;
+    for instance in &fleet {
+        try_often(instance, &ada, 3).await;
+        instance.flush(PATIENT).await.unwrap();
+    }
+    assert_eq!(ban_left(&fleet[0], &ada).await, None);
+
+    try_often(&fleet[1], &ada, 1).await;
+    for instance in &fleet {
+        eventually("it is banned", async || try_once(instance, &ada).await).await;
+    }
+    fleet[2].clear(&ada).await.unwrap();
+    assert_eq!(ban_left(&fleet[0], &ada).await, None);
+    assert_eq!(used(&fleet[0], &ada).await, 1);
+}
+
+#[tokio::test]
+async fn sixty_requests_at_once_earn_one_ban() {
+    let cluster = Cluster::start();
+    let fleet = join_all([(); 3].map(|()| ready(patient(cluster.url())))).await;
+    let (ada, started) = (bucket("ada", stock(1)), Instant::now());
+    let volley = async || {
+        join_all(fleet.iter().cycle().take(60).map(|instance| try_once(instance, &ada))).await
+    };
+    volley().await;
+    let earned_by = started.elapsed();
+    for _ in 0..25 {
+        sleep(ms(100)).await;
+        volley().await;
+    }
+    let before = started.elapsed();
+    let left = ban_left(&fleet[0], &ada).await.unwrap();
+    assert!(
+        left >= BAN - started.elapsed() && left <= BAN - before + earned_by + ms(500),
+        "{left:?}"
+    );
+}
+
+#[tokio::test]
+async fn without_redis_an_instance_bans_by_its_own_count_and_tells_redis_later() {
+    let cluster = Cluster::start();
+    let (links, other) = (Links::to(&cluster), ready(patient(cluster.url())).await);
+    let (instance, ada) = (ready(patient(links.url())).await, bucket("ada", Quota::per_second(2)));
+    sever(&links, &instance).await;
+    eventually("it is banned", async || {
+        try_often(&instance, &ada, 12).await;
+        try_once(&instance, &ada).await
+    })
+    .await;
+    sleep(ms(1_500)).await;
+    assert!(try_once(&instance, &ada).await);
+
+    mend(&links, &instance).await;
+    eventually("Redis has the ban", async || ban_left(&other, &ada).await.is_some()).await;
+}
+
+#[tokio::test]
+async fn every_key_of_a_ban_expires() {
+    let server = Server::start();
+    let limiter = ready(patient(server.url())).await;
+    try_often(&limiter, &bucket("banned", Quota::per_hour(1)), 20).await;
+    try_often(&limiter, &bucket("denied", Quota::per_hour(1)), 5).await;
+    limiter.flush(PATIENT).await.unwrap();
+    assert!(!server.buckets("api~denials").is_empty());
+    for key in server.query::<Vec<String>>(&["KEYS", "*"]) {
+        let lives: i64 = server.query(&["TTL", &key]);
+        assert!(lives != -1 && lives <= (BAN + HOUR).as_secs() as i64, "{key}: {lives}");
+    }
+}
+
+#[test]
+fn a_ban_that_makes_no_sense_is_refused() {
+    let api = || Limit::new("api", stock(1));
+    for (limit, cause) in [
+        (api().ban(0, MINUTE, BAN), "at least 1"),
+        (api().ban(1, Duration::ZERO, BAN), "from 1 ms"),
+        (api().ban(1, MINUTE, Duration::MAX), "366 days"),
+        (api().key(key::global()).ban(1, MINUTE, BAN), "everyone"),
+        (Limit::new("api", Quota::concurrent(1)).ban(1, MINUTE, BAN), "concurrent"),
+    ] {
+        let error = Policy::builder().limit(limit).build().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
