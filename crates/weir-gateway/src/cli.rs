@@ -1,8 +1,9 @@
 //! The command line.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+use tower_weir::Quota;
 
 use crate::{config::Flags, logging::LogFormat};
 
@@ -54,9 +55,19 @@ pub(crate) enum Command {
     /// Print the config file's JSON Schema, for editors
     Schema,
     /// Show one client's bucket in Redis
-    Inspect(BucketArgs),
+    Inspect(ClientArgs),
     /// Fill one client's bucket in Redis
-    Reset(BucketArgs),
+    Reset(ClientArgs),
+    /// List the clients that the fleet has denied most in the last five minutes
+    Top(ListArgs),
+    /// Give one client another quota for a time, on every instance
+    Override(OverrideArgs),
+    /// Answer one client with 403 for a time, on every instance
+    Block(BlockArgs),
+    /// End one client's override, block or ban
+    Clear(ClientArgs),
+    /// List the overrides and blocks in force
+    Rules(ListArgs),
 }
 
 #[derive(Args)]
@@ -77,7 +88,7 @@ pub(crate) struct ExplainArgs {
 }
 
 #[derive(Args)]
-pub(crate) struct BucketArgs {
+pub(crate) struct FleetArgs {
     /// The config file that the gateways run with
     #[arg(short, long, value_name = "FILE")]
     pub(crate) config: PathBuf,
@@ -87,9 +98,63 @@ pub(crate) struct BucketArgs {
     /// As given to the gateways, if it was
     #[arg(long, value_name = "TEXT")]
     pub(crate) prefix: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct ClientArgs {
+    #[command(flatten)]
+    pub(crate) fleet: FleetArgs,
     /// The limit's name
     pub(crate) limit: String,
     /// The client: an address, a key, sha256:HEX of a key, a path, or ip:ADDRESS for a
     /// client without a key. One for each part of a combined key, none for a global one
+    #[arg(value_name = "CLIENT")]
     pub(crate) identity: Vec<String>,
+    /// The client's digest, as `top` and the log show it, in place of CLIENT
+    #[arg(long, conflicts_with = "identity", allow_hyphen_values = true)]
+    pub(crate) digest: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct ListArgs {
+    #[command(flatten)]
+    pub(crate) fleet: FleetArgs,
+    /// Print an array of objects
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct OverrideArgs {
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+    /// The client's rate, such as 100/s
+    #[arg(long, required_unless_present = "concurrent")]
+    pub(crate) rate: Option<Quota>,
+    /// Requests that it may send at once [default: the count in --rate]
+    #[arg(long)]
+    pub(crate) burst: Option<u64>,
+    /// Its requests in flight, under a concurrent limit
+    #[arg(long, value_name = "COUNT", conflicts_with_all = ["rate", "burst"])]
+    pub(crate) concurrent: Option<u64>,
+    /// How long it lasts, such as 24h
+    #[arg(long = "for", value_name = "TIME", value_parser = rule_duration)]
+    pub(crate) duration: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct BlockArgs {
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+    /// How long it lasts, such as 1h
+    #[arg(long = "for", value_name = "TIME", value_parser = rule_duration)]
+    pub(crate) duration: Duration,
+}
+
+fn rule_duration(text: &str) -> Result<Duration, &'static str> {
+    let range = Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
+    let duration = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    duration
+        .filter(|duration| range.contains(duration))
+        .ok_or("give a time from 1s to 366days, with its unit")
 }

@@ -1,0 +1,50 @@
+//! `inspect` and `reset`.
+
+use std::time::Duration;
+
+use tower_weir::Decision;
+
+use super::{
+    fleet::{Fleet, Target},
+    rules,
+};
+use crate::{cli::ClientArgs, failure::Failure};
+
+pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
+    let (fleet, target) = Fleet::with_target(args)?;
+    let rule = rules::line_of(&fleet, &target);
+    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&level))
+}
+
+pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {
+    let (fleet, target) = Fleet::with_target(args)?;
+    let rule = rules::line_of(&fleet, &target);
+    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    fleet.ask(fleet.limiter.reset(&target.bucket))?;
+    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&before))
+}
+
+fn describe(target: &Target, level: &Decision) -> String {
+    let time = |span: Duration| {
+        humantime::format_duration(Duration::from_millis(span.as_micros().div_ceil(1_000) as u64))
+    };
+    let retry_after = match level.retry_after() {
+        None if !level.is_allowed() => "never".to_owned(),
+        wait => time(wait.unwrap_or_default()).to_string(),
+    };
+    let ban = level.paused_for().map(|left| format!("banned_for: {}\n", time(left)));
+    format!(
+        "{}quota: {}\nremaining: {}\nretry_after: {retry_after}\nfull_after: {}\n\
+         used: {}\ndebt: {}\nreset_after: {}\n{}",
+        target.heading(),
+        level.bucket().quota(),
+        level.remaining(),
+        time(level.full_after()),
+        level.used(),
+        level.debt(),
+        time(level.reset_after()),
+        ban.unwrap_or_default(),
+    )
+}

@@ -1,0 +1,130 @@
+//! `override`, `block`, `clear` and `rules`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tower_weir::{Bucket, Decision, FleetRule, Quota};
+
+use super::{
+    fleet::{Fleet, Target},
+    table::{json, table},
+};
+use crate::{
+    cli::{BlockArgs, ClientArgs, ListArgs, OverrideArgs},
+    failure::Failure,
+    rows::{RuleRow, whole_seconds},
+};
+
+pub(super) fn set_override(args: &OverrideArgs) -> Result<String, Failure> {
+    let (fleet, target) = Fleet::with_target(&args.client)?;
+    let bucket = overridden(&target.bucket, args).map_err(Failure::Input)?;
+    let replaced = fleet.ask(fleet.limiter.set_override(&bucket, args.duration))?;
+    confirm(&fleet, &target, replaced, args.duration)
+}
+
+pub(super) fn block(args: &BlockArgs) -> Result<String, Failure> {
+    let (fleet, target) = Fleet::with_target(&args.client)?;
+    let replaced = fleet.ask(fleet.limiter.block(&target.bucket, args.duration))?;
+    confirm(&fleet, &target, replaced, args.duration)
+}
+
+pub(super) fn clear(args: &ClientArgs) -> Result<String, Failure> {
+    let (fleet, target) = Fleet::with_target(args)?;
+    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let rule = fleet.ask(fleet.limiter.clear(&target.bucket))?;
+    let ban = before.paused_for().map(|left| format!("a ban, with {} left", time(left)));
+    let ended: Vec<String> = rule.iter().map(describe).chain(ban).collect();
+    Ok(match ended.as_slice() {
+        [] => {
+            target.heading()
+                + "ended: nothing; it had no override, block or ban\n"
+                + note_if_unknown(&before)
+        }
+        _ => format!("{}ended: {}\n", target.heading(), ended.join("; ")),
+    })
+}
+
+pub(super) fn report(args: &ListArgs) -> Result<String, Failure> {
+    let fleet = Fleet::of(&args.fleet)?;
+    fleet.ask(fleet.limiter.refresh_rules())?;
+    let rules = fleet.limiter.rules();
+    if args.json {
+        return json(rules.iter().map(RuleRow::of));
+    }
+    if rules.is_empty() {
+        return Ok("No overrides or blocks are in force.\n".to_owned());
+    }
+    let row = |rule: &FleetRule| {
+        let effect = rule.quota().map_or("block".to_owned(), |quota| quota.to_string());
+        vec![rule.limit().to_owned(), rule.digest().to_owned(), time(rule.expires_in()), effect]
+    };
+    Ok(table(&["LIMIT", "DIGEST", "LEFT", "RULE"], rules.iter().map(row)))
+}
+
+/// The line that gives the target's rule. Empty if it has none, or the rules cannot be read.
+pub(super) fn line_of(fleet: &Fleet, target: &Target) -> String {
+    let _ = fleet.ask(fleet.limiter.refresh_rules());
+    let is_its =
+        |rule: &FleetRule| (rule.limit(), rule.digest()) == (target.bucket.name(), &target.digest);
+    let rule = fleet.limiter.rules().into_iter().find(is_its);
+    rule.map(|rule| format!("rule: {}\n", describe(&rule))).unwrap_or_default()
+}
+
+/// A command with the wrong secret or prefix works, on a bucket that nobody uses.
+pub(super) fn note_if_unknown(level: &Decision) -> &'static str {
+    if level.used() > 0 || level.paused_for().is_some() {
+        return "";
+    }
+    "note: nothing is stored for this client, so its bucket was full. If that is a surprise, \
+     check the client, and that WEIR_SECRET and the prefix are the gateways'.\n"
+}
+
+fn overridden(standing: &Bucket, args: &OverrideArgs) -> Result<Bucket> {
+    let quota = args.rate.unwrap_or(Quota::concurrent(args.concurrent.unwrap_or_default()));
+    let quota = args.burst.map_or(quota, |burst| quota.burst(burst));
+    let (name, counts_places) = (standing.name(), standing.quota().is_concurrent());
+    ensure!(
+        quota.is_concurrent() == counts_places,
+        "the limit {name:?} takes {}",
+        if counts_places { "--concurrent, and no rate" } else { "--rate, and not --concurrent" },
+    );
+    Ok(Bucket::new(name, standing.identity(), quota)?)
+}
+
+/// Says what now holds for the target, and what may keep that from having the wanted effect.
+fn confirm(
+    fleet: &Fleet,
+    target: &Target,
+    replaced: Option<FleetRule>,
+    duration: Duration,
+) -> Result<String, Failure> {
+    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let effect =
+        if level.is_blocked() { "blocked".to_owned() } else { level.bucket().quota().to_string() };
+    let mut report = format!("{}now: {effect}\nfor: {}\n", target.heading(), time(duration));
+    if let Some(rule) = replaced {
+        report += &format!("replaced: {}\n", describe(&rule));
+    }
+    if let Some(left) = level.paused_for().filter(|_| !level.is_blocked()) {
+        report +=
+            &format!("note: the client is banned for {} more; `reset` ends that.\n", time(left));
+    }
+    if target.is_shadow {
+        report += "note: the limit is a shadow, so it denies nobody.\n";
+    }
+    let top = fleet.ask(fleet.limiter.most_denied()).unwrap_or_default();
+    if !top.iter().any(|row| row.digest() == target.digest) {
+        report += note_if_unknown(&level);
+    }
+    Ok(report)
+}
+
+fn describe(rule: &FleetRule) -> String {
+    let effect =
+        rule.quota().map_or("a block".to_owned(), |quota| format!("an override of {quota}"));
+    format!("{effect}, with {} left", time(rule.expires_in()))
+}
+
+fn time(span: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(whole_seconds(span))).to_string()
+}
