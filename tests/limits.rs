@@ -117,6 +117,7 @@ async fn denials_are_logged_as_json_by_digest_and_sampled() {
     let (gateway, started) =
         (Gateway::start_with(Some(config), &["--log-format", "json"]), Instant::now());
     assert_eq!(gateway.statuses("/", &[("key", "hunter2")], 200).await, [200; 200]);
+    gateway.until_logged("would deny", 1).await;
     let log = gateway.log();
     let lines: Vec<serde_json::Value> =
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

@@ -34,7 +34,7 @@ async fn a_request_that_could_be_read_in_two_ways_is_refused_and_costs_nothing()
     }
     assert_eq!(gateway.metric("weir_decisions_total").await, 0.0);
     assert!(heard.lock().unwrap().is_empty());
-    assert!(gateway.log().contains("Host header"), "{}", gateway.log());
+    gateway.until_logged("Host header", 1).await;
     for host in ["a_b.example.:80", "[::1]:8080", "", "outbound|80||svc", "bücher.example"] {
         let answer = ask(&gateway, &format!("GET / HTTP/1.1\r\nhost: {host}"), "").await;
         assert!(answer.starts_with("HTTP/1.1 200"), "{host}: {answer}");
@@ -46,7 +46,7 @@ async fn a_response_in_another_transfer_coding_is_not_passed_on_unlabelled() {
     let coded = "HTTP/1.1 200 OK\r\ntransfer-encoding: gzip, chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
     let (gateway, _) = answering(coded, "").await;
     assert_eq!(status(gateway.get("/")).await, 502);
-    assert!(gateway.log().contains("transfer coding"), "{}", gateway.log());
+    gateway.until_logged("transfer coding", 1).await;
 }
 
 #[tokio::test]
@@ -79,6 +79,7 @@ async fn what_cannot_be_passed_on_is_logged() {
     let hinting = format!("HTTP/1.1 103 Early Hints\r\nlink: </a.css>\r\n\r\n{OK}");
     let (gateway, _) = answering(&hinting, "").await;
     assert_eq!(gateway.statuses("/", &[], 3).await, [200; 3]);
+    gateway.until_logged("interim", 1).await;
     assert_eq!(gateway.log().matches("interim").count(), 1);
     for (sent, query) in ["a=\"hunter2\"", "a=<hunter2>"].iter().enumerate() {
         let answer = ask(&gateway, &format!("GET /?{query} HTTP/1.1"), "").await;

@@ -215,7 +215,7 @@ async fn a_dead_upstream_is_502_and_a_slow_one_504_but_a_slow_upload_is_neither(
     let nobody = Port::reserve();
     let gateway = Gateway::start(&format!("upstream = 'http://{}'\n{ROOMY}", nobody.address()));
     assert_eq!(status(gateway.get("/")).await, 502);
-    assert!(gateway.log().contains("refused"), "{}", gateway.log());
+    gateway.until_logged("refused", 1).await;
 
     let app = counting().route("/hang", any(std::future::pending::<()>));
     let gateway = in_front_of(app, "proxy.response_timeout = '1s'").await;
@@ -290,6 +290,8 @@ async fn an_upstreams_certificate_may_itself_be_the_trusted_one() {
             certificates.path(trusted)
         ));
         assert_eq!(status(gateway.get("/")).await, expected);
-        assert_eq!(gateway.log().contains("put that very certificate in ca_file"), expected == 502);
+        let cure = "put that very certificate in ca_file";
+        gateway.until_logged(cure, usize::from(expected == 502)).await;
+        assert_eq!(gateway.log().contains(cure), expected == 502);
     }
 }

@@ -1,17 +1,25 @@
-//! The log. What happens for each request is sampled, so a flood cannot fill a disk.
+//! The log. But for the access log, what happens for each request is sampled, so a flood cannot
+//! fill a disk.
 
 use std::{
     collections::HashMap,
-    io::IsTerminal,
+    io::{IsTerminal, stderr},
+    sync::mpsc,
+    thread,
     time::{Duration, Instant},
 };
 
 use clap::ValueEnum;
 use parking_lot::Mutex;
 use tower_weir::{Decision, Limiter};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter, fmt::writer::MakeWriterExt};
+
+use crate::access_log;
 
 const LINES_A_SECOND: u32 = 5;
+const QUEUED_LINES: usize = 16_384;
+const WAIT_AT_EXIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LogFormat {
@@ -19,16 +27,56 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn init(format: LogFormat) {
+/// Writes the queued lines when it is dropped, as far as the reader takes them in time.
+pub(crate) struct Log {
+    dropped: [ErrorCounter; 2],
+    writers: Vec<WorkerGuard>,
+}
+
+/// Starts a server's log. Threads of its own write it, and what they cannot keep up with is
+/// dropped. The access log has a queue to itself, so that it crowds out no warning.
+pub(crate) fn init(format: LogFormat) -> Log {
+    let queue =
+        || NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(stderr());
+    let ((access, access_writer), (rest, rest_writer)) = (queue(), queue());
+    let dropped = [access.error_counter(), rest.error_counter()];
+    let writer = access.with_filter(|event| event.target() == access_log::TARGET).or_else(rest);
     let filter =
-        EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+        filter().add_directive(format!("{}=info", access_log::TARGET).parse().unwrap_or_default());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(writer)
         .log_internal_errors(false);
     match format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Log { dropped, writers: vec![access_writer, rest_writer] }
+}
+
+pub(crate) fn init_for_a_command() {
+    let log = tracing_subscriber::fmt().with_env_filter(filter()).with_writer(stderr);
+    log.log_internal_errors(false).with_ansi(stderr().is_terminal()).init();
+}
+
+fn filter() -> EnvFilter {
+    EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy()
+}
+
+impl Log {
+    /// Tells how many lines have been dropped so far.
+    pub(crate) fn dropped_lines(&self) -> impl Fn() -> u64 + Send + use<> {
+        let counters = self.dropped.clone();
+        move || counters.iter().map(|counter| counter.dropped_lines() as u64).sum()
+    }
+}
+
+impl Drop for Log {
+    /// A guard that gives up says so on standard output, which may be the same stuck pipe.
+    fn drop(&mut self) {
+        let (writers, (sender, done)) = (std::mem::take(&mut self.writers), mpsc::channel::<()>());
+        let _ = thread::Builder::new().spawn(move || drop((writers, sender)));
+        let _ = done.recv_timeout(WAIT_AT_EXIT);
     }
 }
 
@@ -81,13 +129,14 @@ impl DenialLog {
         let bucket = decision.bucket();
         if let Some(skipped) = self.samplers.get(bucket.name()).and_then(Sampler::sample) {
             tracing::info!(
-                limit = bucket.name(),
-                client = self.limiter.digest(&bucket.identity()),
-                source = ?decision.source(),
-                skipped,
-                "{}",
-                if decision.is_shadow() { "shadow limit would deny" } else { "denied" },
-            );
+                           limit = bucket.name(),
+                           client = self.limiter.digest(&bucket.identity()),
+                           source = ?decision.source(),
+                           skipped,
+                           "{}",
+                           match (decision.is_shadow(), decision.is_blocked(), decision.paused_for()) {
+            (true, ..) => "shadow limit would deny", (_, true, _) => "denied by a block", (.., Some(_)) => "denied during a ban", _ => "denied" },
+                       );
         }
     }
 }

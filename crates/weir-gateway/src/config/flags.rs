@@ -28,7 +28,7 @@ pub(crate) struct Flags {
     /// Where to take requests [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<Text<ListenAddress>>,
-    /// Where to serve /metrics, /healthz and /status [default: nowhere]
+    /// Where to serve the live page, /metrics, /healthz and /status [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     pub(crate) admin: Option<Text<ListenAddress>>,
     /// Requests for each client, such as 600/min or 5/15min [default: 10/s, burst 20]

@@ -42,7 +42,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(crate) struct Config {
     /// Where to take requests.
     pub(crate) listen: Text<ListenAddress>,
-    /// Where to serve /metrics, /healthz and /status.
+    /// Where to serve the live page, /metrics, /healthz and /status.
     pub(crate) admin: Option<Text<ListenAddress>>,
     /// The service to forward to. Without one, every request is answered 200.
     pub(crate) upstream: Option<Text<UpstreamUrl>>,
@@ -50,6 +50,8 @@ pub(crate) struct Config {
     pub(crate) local_capacity: NonZeroU32,
     /// The most requests that may wait for tokens at once.
     pub(crate) max_waiters: u32,
+    /// Logs one line a request.
+    pub(crate) access_log: bool,
     pub(crate) server: ServerConfig,
     pub(crate) proxy: ProxyConfig,
     pub(crate) redis: Option<RedisConfig>,
@@ -84,6 +86,7 @@ impl Default for Config {
             upstream: None,
             local_capacity: const { NonZeroU32::new(100_000).unwrap() },
             max_waiters: 10_000,
+            access_log: false,
             server: ServerConfig::default(),
             proxy: ProxyConfig::default(),
             redis: None,
@@ -211,7 +214,7 @@ impl Config {
         line.into_iter().chain(file).fold(error.into(), anyhow::Error::context)
     }
 
-    /// A file that means the same, with its defaults spelled out and no secret.
+    /// A file that means the same, with its defaults spelled out and no password.
     pub(crate) fn effective(&self) -> Result<String> {
         let policy = self.policy.effective().map_err(|error| self.locate(error))?;
         Ok(toml::to_string(&Whole { settings: self.clone(), policy })?)

@@ -19,6 +19,8 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
+use crate::access_log::AccessLine;
+
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
     content-type: text/plain\r\ncontent-length: 26\r\n\r\nthe headers took too long\n";
 
@@ -82,9 +84,9 @@ impl Activity {
         self.has_unread_request.load(Relaxed)
     }
 
-    pub(super) fn start_request(self: &Arc<Self>) -> Exchange {
+    pub(super) fn start_request(self: &Arc<Self>, line: Option<Box<AccessLine>>) -> Exchange {
         self.started.fetch_add(1, Relaxed);
-        Exchange { activity: self.clone(), unread: false }
+        Exchange { activity: self.clone(), unread: false, line }
     }
 }
 
@@ -93,6 +95,7 @@ impl Activity {
 pub(super) struct Exchange {
     activity: Arc<Activity>,
     unread: bool,
+    pub(super) line: Option<Box<AccessLine>>,
 }
 
 impl Exchange {

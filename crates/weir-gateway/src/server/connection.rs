@@ -21,7 +21,7 @@ use super::{
     linger::linger,
     watchdog::Watchdog,
 };
-use crate::{config::ServerConfig, logging::Sampler};
+use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const STREAMS: u32 = 200;
@@ -35,10 +35,15 @@ pub(super) struct Listening {
     http1: http1::Builder,
     http2: http2::Builder<TokioExecutor>,
     refusals: Arc<Sampler>,
+    access_log: AccessLog,
 }
 
 impl Listening {
-    pub(super) fn new(settings: ServerConfig, preserve_header_case: bool) -> Self {
+    pub(super) fn new(
+        settings: ServerConfig,
+        preserve_header_case: bool,
+        access_log: AccessLog,
+    ) -> Self {
         let mut http1 = http1::Builder::new();
         http1
             .header_read_timeout(None)
@@ -52,7 +57,7 @@ impl Listening {
             .max_concurrent_streams(STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAMS * STREAM_WINDOW);
-        Self { settings, http1, http2, refusals: Arc::default() }
+        Self { settings, http1, http2, refusals: Arc::default(), access_log }
     }
 }
 
@@ -88,6 +93,7 @@ impl NewConnection {
             activity: activity.clone(),
             linger_timeout,
             refusals: shared.refusals.clone(),
+            access_log: shared.access_log.clone(),
         };
         let service = service_fn(move |request| door.answer(request));
         if is_http2 {

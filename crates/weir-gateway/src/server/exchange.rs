@@ -17,6 +17,7 @@ use super::{
     request_body::RequestBody,
 };
 use crate::{
+    access_log::AccessLog,
     hop_by_hop::{drop_connection_options, has_transfer_coding},
     logging::Sampler,
     response::plain,
@@ -31,14 +32,15 @@ pub(super) struct Door<H> {
     pub(super) activity: Arc<Activity>,
     pub(super) linger_timeout: Duration,
     pub(super) refusals: Arc<Sampler>,
+    pub(super) access_log: AccessLog,
 }
 
 impl<H: Handler> Door<H> {
     pub(super) fn answer(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
     ) -> impl Future<Output = Result<Answer<H::Body>, Infallible>> + Send + use<H> {
-        let exchange = self.activity.start_request();
+        let mut exchange = self.activity.start_request(self.access_log.start_line(&mut request));
         let (mut request, rest) = RequestBody::wrap(request, &self.activity, self.linger_timeout);
         let response = if let Some((status, cause)) = refusal(request.headers()) {
             if let Some(skipped) = self.refusals.sample() {
@@ -56,6 +58,9 @@ impl<H: Handler> Door<H> {
             if let Some(rest) = rest.filter(|rest| rest.ends_the_connection() && !is_upgrade) {
                 rest.activity.note_unread_request();
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            if let Some(line) = &mut exchange.line {
+                line.note_status(response.status());
             }
             Ok(response.map(|body| WatchedBody::new(body, exchange)))
         })

@@ -19,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{config::ServerConfig, logging::Sampler};
+use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
 use connection::{Listening, NewConnection};
 use handler::Handler;
 pub(crate) use request_body::RequestBody;
@@ -44,8 +44,9 @@ impl Server {
         address: SocketAddr,
         settings: ServerConfig,
         preserve_header_case: bool,
+        access_log: AccessLog,
     ) -> Result<Self> {
-        let shared = Arc::new(Listening::new(settings, preserve_header_case));
+        let shared = Arc::new(Listening::new(settings, preserve_header_case, access_log));
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;

@@ -80,7 +80,7 @@ impl Drop for RequestBody {
             rest.activity.note_unread_request();
         } else if rest.bytes.load(Relaxed) > 0 {
             // So that these bytes are not taken for the next request's headers.
-            let exchange = rest.activity.start_request();
+            let exchange = rest.activity.start_request(None);
             tokio::spawn(async move {
                 discard(incoming, rest.linger_timeout).await;
                 drop(exchange);
