@@ -1,6 +1,6 @@
 //! Serving: from the flags to a drained exit.
 
-use std::{convert::Infallible, net::SocketAddr, num::NonZeroU32, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::PrometheusHandle;
@@ -9,15 +9,16 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tower::Layer;
-use tower_weir::{Limiter, Policy, RateLimitLayer, config::LimitConfig};
+use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 
 use crate::{
-    admin,
+    access_log::{self, AccessLog},
+    admin::{Admin, LimitRow, Loaded, Status, recorder},
     commands::print,
     config::{Config, Flags, ServerConfig},
     cors::Cors,
     failure::Failure,
-    logging::{self, DenialLog, LogFormat},
+    logging::{self, DenialLog, Log, LogFormat},
     proxy::Proxy,
     reload::{self, Reloaded, Snapshot},
     server::Server,
@@ -25,7 +26,6 @@ use crate::{
 
 const REDIS_AT_START: Duration = Duration::from_secs(1);
 const REDIS_AT_EXIT: Duration = Duration::from_secs(2);
-const ADMIN_CONNECTIONS: NonZeroU32 = NonZeroU32::new(128).unwrap();
 
 /// All that serves requests: the limits, and the proxy behind them.
 struct Gateway {
@@ -36,20 +36,22 @@ struct Gateway {
     cors: Cors,
     layer: RateLimitLayer,
     proxy: Proxy,
+    access_log: AccessLog,
+    status: Status,
 }
 
 pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
-    logging::init(log_format);
+    let log = logging::init(log_format);
     survive_hangups().map_err(Failure::Runtime)?;
     // Read before the config is loaded, so that an edit between the two is reloaded.
     let loaded = flags.config.as_deref().map(Snapshot::of).unwrap_or_default();
     let config = Config::load(&flags).map_err(Failure::Input)?;
     let metrics =
-        config.admin.map(|_| admin::install_recorder()).transpose().map_err(Failure::Runtime)?;
+        config.admin.map(|_| recorder::install()).transpose().map_err(Failure::Runtime)?;
     let gateway = Gateway::new(flags, config).map_err(Failure::Input)?;
 
     let runtime = build_runtime(&gateway.config.server).map_err(Failure::Runtime)?;
-    let outcome = runtime.block_on(gateway.serve(loaded, metrics));
+    let outcome = runtime.block_on(gateway.serve(loaded, metrics, &log));
     // Without waiting for a DNS look-up that hangs.
     runtime.shutdown_background();
     outcome.map_err(Failure::Runtime)
@@ -60,13 +62,21 @@ impl Gateway {
         let limiter = config.limiter()?;
         let policy = build_policy(&config, &limiter)?;
         let proxy = Proxy::new(&config, policy.clone(), limiter.clone())?;
+        let status = Status::new(in_force(&config, &policy));
         let layer = RateLimitLayer::new(limiter.clone(), policy);
+        let access_log = AccessLog::default();
+        access_log.set(config.access_log);
         let cors = Cors::default();
         cors.replace(config.policy.cors_layer()?);
-        Ok(Self { flags, config, limiter, cors, layer, proxy })
+        Ok(Self { flags, config, limiter, cors, layer, proxy, access_log, status })
     }
 
-    async fn serve(self, loaded: Snapshot, metrics: Option<PrometheusHandle>) -> Result<()> {
+    async fn serve(
+        self,
+        loaded: Snapshot,
+        metrics: Option<PrometheusHandle>,
+        log: &Log,
+    ) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let hangups = signal(SignalKind::hangup())?;
@@ -76,17 +86,23 @@ impl Gateway {
         }
 
         let keeps_case = self.config.proxy.preserve_header_case;
-        let server = Server::bind(self.config.listen.0.0, self.config.server, keeps_case)
-            .context("listen")?;
+        let server = Server::bind(
+            self.config.listen.0.0,
+            self.config.server,
+            keeps_case,
+            self.access_log.clone(),
+        )
+        .context("listen")?;
         if let Some((address, metrics)) = self.config.admin.zip(metrics) {
-            self.start_admin(address.0.0, metrics)?;
+            let admin = Admin::new(self.limiter.clone(), metrics, self.status.clone());
+            admin.start(address.0.0, self.config.server, log)?;
         }
         announce(&self.config, server.address(), &self.flags);
 
         let service = self.cors.around(self.layer.layer(self.proxy.clone()));
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
-        let config_file = self.flags.config.clone();
-        tokio::spawn(reload::watch(config_file, loaded, hangups, move || self.reload()));
+        let (config_file, status) = (self.flags.config.clone(), self.status.clone());
+        tokio::spawn(reload::watch(config_file, loaded, hangups, status, move || self.reload()));
         let stop = async move {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -102,28 +118,16 @@ impl Gateway {
         Ok(())
     }
 
-    fn start_admin(&self, address: SocketAddr, metrics: PrometheusHandle) -> Result<()> {
-        let settings = ServerConfig { max_connections: ADMIN_CONNECTIONS, ..self.config.server };
-        let server = Server::bind(address, settings, false).context("admin")?;
-        tracing::info!(address = %server.address(), "admin is listening");
-        tokio::spawn(admin::run_upkeep(metrics.clone()));
-        let limiter = self.limiter.clone();
-        let service = tower::service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(admin::answer(&request, &limiter, &metrics)))
-        });
-        tokio::spawn(server.serve(service, std::future::pending()));
-        Ok(())
-    }
-
     /// Loads the config again, and applies what can change without a restart.
     fn reload(&self) -> Result<Reloaded> {
         let config = Config::load(&self.flags)?;
         let policy = build_policy(&config, &self.limiter)?;
         self.cors.replace(config.policy.cors_layer()?);
         self.layer.replace(policy.clone());
-        self.proxy.reload(&config, policy);
+        self.proxy.reload(&config, policy.clone());
+        self.access_log.set(config.access_log);
         Ok(Reloaded {
-            limits: config.policy.limits().len(),
+            loaded: in_force(&config, &policy),
             needs_restart: config.needs_restart(&self.config),
         })
     }
@@ -134,12 +138,26 @@ fn build_policy(config: &Config, limiter: &Limiter) -> Result<Policy> {
     let limit_names = config.policy.limits().iter().map(LimitConfig::name);
     let denials = DenialLog::new(limiter.clone(), limit_names);
     config.build_policy_with(|policy| {
-        policy.on_decision(move |_, decisions| {
+        policy.on_decision(move |request, decisions| {
+            access_log::note_denial(request, decisions);
             for decision in decisions.iter() {
                 denials.record(decision);
             }
         })
     })
+}
+
+fn in_force(config: &Config, policy: &Policy) -> Loaded {
+    let row = |limit: &LimitConfig| {
+        let bucket = policy.bucket(limit.name(), Identity::global())?;
+        Some(LimitRow {
+            name: limit.name().to_owned(),
+            quota: bucket.quota().to_string(),
+            shadow: limit.is_shadow(),
+        })
+    };
+    let limits = config.policy.limits().iter().filter_map(row).collect();
+    Loaded { limits, shows_clients: config.policy.shows_clients() }
 }
 
 /// Long lists take seconds to load, and until it has a handler `SIGHUP` ends a process.

@@ -1,5 +1,6 @@
 //! A reverse proxy that puts tower-weir's limits in front of any HTTP service.
 
+mod access_log;
 mod admin;
 mod cli;
 mod commands;
@@ -13,14 +14,14 @@ mod logging;
 mod proxy;
 mod reload;
 mod response;
+mod rows;
 mod server;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use cli::{Cli, Command};
-use commands::BucketAction;
+use cli::Cli;
 use failure::Failure;
 
 #[global_allocator]
@@ -30,14 +31,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         None => gateway::run(cli.flags, cli.log_format),
-        Some(Command::Check { file }) => commands::check(&file),
-        Some(Command::Explain(request)) => commands::explain(&request),
-        Some(Command::Schema) => {
-            commands::print(&config::schema());
-            Ok(())
-        }
-        Some(Command::Inspect(bucket)) => commands::on_bucket(BucketAction::Inspect, &bucket),
-        Some(Command::Reset(bucket)) => commands::on_bucket(BucketAction::Reset, &bucket),
+        Some(command) => commands::run(command),
     };
     let (code, error) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

@@ -1,4 +1,4 @@
-//! Noticing that the config has changed, and logging how its reload went.
+//! Noticing that the config has changed, and telling how its reload went.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -9,14 +9,16 @@ use std::{
 use anyhow::Result;
 use tokio::signal::unix::Signal;
 
-use crate::config;
+use crate::{
+    admin::{Loaded, Status},
+    config,
+};
 
 const POLL: Duration = Duration::from_millis(300);
 
 /// What came of a reload that worked.
 pub(crate) struct Reloaded {
-    /// How many limits are now in force.
-    pub(crate) limits: usize,
+    pub(crate) loaded: Loaded,
     /// The keys that changed and were not applied.
     pub(crate) needs_restart: Vec<&'static str>,
 }
@@ -68,6 +70,7 @@ pub(crate) async fn watch(
     path: Option<PathBuf>,
     loaded: Snapshot,
     mut hangups: Signal,
+    status: Status,
     reload: impl Fn() -> Result<Reloaded> + Send + 'static,
 ) {
     let Some(path) = path else {
@@ -76,7 +79,8 @@ pub(crate) async fn watch(
         }
         return;
     };
-    let mut file = WatchedFile { path, last_seen: loaded.clone(), last_loaded: loaded, reload };
+    let mut file =
+        WatchedFile { path, last_seen: loaded.clone(), last_loaded: loaded, status, reload };
     loop {
         let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
         // Reading blocks, so the file goes to a thread that may block, and comes back.
@@ -95,6 +99,7 @@ struct WatchedFile<F> {
     last_seen: Snapshot,
     /// At the last load, also one that failed, so that a mistake is logged once.
     last_loaded: Snapshot,
+    status: Status,
     reload: F,
 }
 
@@ -104,23 +109,27 @@ impl<F: Fn() -> Result<Reloaded>> WatchedFile<F> {
         let is_new = now != self.last_loaded;
         let has_settled = now == self.last_seen;
         if asked || (is_new && has_settled) {
-            log_outcome((self.reload)());
+            report((self.reload)(), &self.status);
             self.last_loaded = now.clone();
         }
         self.last_seen = now;
     }
 }
 
-fn log_outcome(outcome: Result<Reloaded>) {
+fn report(outcome: Result<Reloaded>, status: &Status) {
     match outcome {
-        Ok(Reloaded { limits, needs_restart }) => {
+        Ok(Reloaded { loaded, needs_restart }) => {
+            let (limits, keys) = (loaded.limits.len(), needs_restart.join(", "));
+            status.note_reload(loaded, needs_restart);
             tracing::info!(limits, "reloaded the limits");
-            if !needs_restart.is_empty() {
-                tracing::warn!(keys = needs_restart.join(", "), "these changes need a restart");
+            if !keys.is_empty() {
+                tracing::warn!(keys, "these changes need a restart");
             }
         }
         Err(error) => {
-            tracing::error!(cause = format!("{error:#}"), "cannot reload; the old limits stay");
+            let cause = format!("{error:#}");
+            status.note_failed_reload(cause.clone());
+            tracing::error!(cause, "cannot reload; the old limits stay");
         }
     }
 }

@@ -11,6 +11,7 @@ mod rpc;
 mod socket;
 mod spare;
 mod stream_place;
+mod telemetry;
 mod upload;
 mod upstream;
 mod verifier;
@@ -20,6 +21,7 @@ use std::{
     net::SocketAddr,
     sync::Arc,
     task::{Context, Poll},
+    time::Instant,
 };
 
 use anyhow::Result;
@@ -47,6 +49,7 @@ use crate::{
 use download::Download;
 use error::ForwardError;
 use meter::{Meter, Metered};
+use telemetry::UpstreamMetrics;
 use upstream::{Outcome, Upstream};
 
 type Answer = Response<Either<Download, Full<Bytes>>>;
@@ -61,6 +64,8 @@ struct ProxyState {
     reloadable: ArcSwap<Reloadable>,
     tunnels: Mutex<JoinSet<()>>,
     error_sampler: Sampler,
+    /// Only where they can be read.
+    metrics: Option<UpstreamMetrics>,
 }
 
 /// What a reload changes.
@@ -104,6 +109,7 @@ impl Proxy {
             reloadable: ArcSwap::new(Reloadable::of(config, policy)),
             tunnels: Mutex::default(),
             error_sampler: Sampler::default(),
+            metrics: config.admin.map(|_| UpstreamMetrics::new()),
         })))
     }
 
@@ -242,7 +248,12 @@ impl tower::Service<Request<RequestBody>> for Proxy {
                 Ok(started) => started,
                 Err(error) => return Ok(proxy.report(&error)),
             };
-            Ok(match sending.await {
+            let timing = proxy.0.metrics.as_ref().map(|metrics| (metrics, Instant::now()));
+            let outcome = sending.await;
+            if let Some((metrics, sent_at)) = timing {
+                metrics.record(&outcome, sent_at);
+            }
+            Ok(match outcome {
                 Ok(response) => proxy.finish(underway, response),
                 Err(error) => proxy.report(&error),
             })
