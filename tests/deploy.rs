@@ -36,9 +36,12 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
     };
     let mut server = Server::start();
     let (upstream, redis) = (upstream(axum::Router::new().fallback(())).await, server.url());
-    let limit = format!("{ROOMY}settle_from = 'header:x-cost'");
+    let ban = "ban = { after = 1, within = '1s', for = '1s' }";
+    let limit = format!("{ROOMY}burst = 1\nsettle_from = 'header:x-cost'\n{ban}");
     let gateway = Gateway::start(&format!("{upstream}[redis]\nurls = '{redis}'\n{limit}"));
-    assert_eq!(status(gateway.get("/")).await, 200);
+    assert_eq!(gateway.statuses("/", &[], 2).await, [200, 429]);
+    assert_eq!(gateway.command("block api 127.0.0.1 --for 1h").0, 0);
+    eventually("it is blocked", async || status(gateway.get("/")).await == 403).await;
     server.kill();
     eventually("an error is counted", async || {
         gateway.metric("weir_redis_errors_total").await > 0.0

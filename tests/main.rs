@@ -1,5 +1,6 @@
 //! The gateway as real processes, on real Redis.
 
+mod admin;
 mod commands;
 mod cors;
 mod deploy;
@@ -8,6 +9,7 @@ mod early_answers;
 mod explain;
 mod fleet;
 mod imports;
+mod incidents;
 mod lifecycle;
 mod limits;
 mod messages;

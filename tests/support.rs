@@ -118,6 +118,15 @@ impl Gateway {
         self.directory.path().join("weir.toml")
     }
 
+    /// Runs one of the commands that take a config, with this gateway's.
+    pub(crate) fn command(&self, line: &str) -> (i32, String) {
+        let (action, rest) = line.split_once(' ').unwrap_or((line, ""));
+        run(binary()
+            .args([action, "--config"])
+            .arg(self.config_path())
+            .args(rest.split_whitespace()))
+    }
+
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.directory.path().join("log")).unwrap()
     }
