@@ -1,12 +1,12 @@
 //! A page in Chromium calls the gateway from another origin.
 
-use std::{fs, os::unix::fs::MetadataExt, process::Command};
+use std::fs;
 
 use axum::{Router, response::Html, routing::get};
-use tempfile::TempDir;
-use weir_testkit::{Process, eventually};
 
-use crate::support::*;
+use weir_testkit::eventually;
+
+use crate::{chromium::Chromium, support::*};
 
 /// Makes four calls that each need a preflight, and posts what it could read to its own server.
 const PAGE: &str = r#"<!doctype html><script type="module">
@@ -42,29 +42,10 @@ impl Page {
     }
 
     async fn call(&self, gateway: &Gateway) -> Vec<serde_json::Value> {
-        let profile = TempDir::new().unwrap();
-        let mut chromium = Command::new("chromium");
-        chromium.args(["--headless", "--disable-gpu", "--no-first-run", "--no-proxy-server"]);
-        chromium.args([
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-        ]);
-        chromium.arg("--host-resolver-rules=MAP api.example.com 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-        // It refuses to start as root otherwise.
-        if profile.path().metadata().unwrap().uid() == 0 {
-            chromium.arg("--no-sandbox");
-        }
         let api = format!("http://api.example.com:{}/v1/", gateway.address().port());
-        chromium.arg(format!("--user-data-dir={}", profile.path().display()));
-        chromium.arg(format!("{}/?gateway={api}", self.origin));
-        let log = profile.path().join("log");
-        chromium.stderr(fs::File::create(&log).unwrap());
-        let mut browser = Process::spawn(&mut chromium).expect("chromium; run scripts/interop");
-
+        let _browser = Chromium::open(&format!("{}/?gateway={api}", self.origin)).await;
         let mut report = None;
         eventually("the page reports", async || {
-            assert!(browser.exit_status().is_none(), "{}", fs::read_to_string(&log).unwrap());
             report = self.reports.try_recv().ok();
             report.is_some()
         })

@@ -1,9 +1,11 @@
 //! The gateway with other people's programs. `scripts/interop` installs them and runs this.
 
 mod browser;
+mod chromium;
 mod limit_req;
 mod nginx;
 mod openssl;
+mod page;
 mod program;
 #[allow(dead_code, reason = "it serves the other end-to-end tests too")]
 #[path = "../support.rs"]
