@@ -76,3 +76,19 @@ tests:
             exp_annotations:
               summary: The limit api denies 50% of its requests.
               runbook: docs/operations.md#weirdenialssurging
+
+  - name: a failed reload fires until one works, and a slip that is mended at once does not
+    interval: 1m
+    input_series:
+      - series: weir_reload_failed{job="weir", instance="a"}
+        values: 0 1 0 0 1 1 1 1 0 0
+    alert_rule_test:
+      - { eval_time: 3m, alertname: WeirReloadFailed }
+      - eval_time: 7m
+        alertname: WeirReloadFailed
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: A changed config was refused, so the old limits are still in force.
+              runbook: docs/operations.md#weirreloadfailed
+      - { eval_time: 9m, alertname: WeirReloadFailed }

@@ -50,3 +50,12 @@ groups:
         annotations:
           summary: The limit {{ $labels.limit }} denies {{ $value | humanizePercentage }} of its requests.
           runbook: docs/operations.md#weirdenialssurging
+
+      - alert: WeirReloadFailed
+        expr: max by (job) (weir_reload_failed) == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A changed config was refused, so the old limits are still in force.
+          runbook: docs/operations.md#weirreloadfailed
