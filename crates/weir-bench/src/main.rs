@@ -36,6 +36,9 @@ struct Cli {
     /// Be the child process whose memory is measured
     #[arg(long, hide = true)]
     serve_clients: Option<u32>,
+    /// The same, banning a million clients through this Redis
+    #[arg(long, hide = true)]
+    ban_clients: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,6 +69,9 @@ async fn main() -> Result<()> {
     let cli = Cli::parse();
     if let Some(clients) = cli.serve_clients {
         return memory::serve_clients(clients).await;
+    }
+    if let Some(url) = cli.ban_clients {
+        return memory::ban_clients(&url).await;
     }
     ensure!(!cfg!(debug_assertions), "run it with --release");
     let plan = Plan { rounds: cli.rounds, turn: Duration::from_secs(cli.seconds) };

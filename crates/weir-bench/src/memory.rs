@@ -1,11 +1,11 @@
 //! Memory in Redis for each bucket, and in the process for any number of clients.
 
-use std::{env, fs, process::Command};
+use std::{env, fs, net::Ipv4Addr, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 use tower::{Layer, service_fn};
-use tower_weir::{Limiter, Quota, RateLimitLayer};
+use tower_weir::{Bucket, Check, Identity, Limiter, Quota, RateLimitLayer};
 use weir_testkit::Server;
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const QUOTA: Quota = Quota::per_day(100);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) async fn measure(report: &mut Report) -> Result<()> {
     eprintln!("Memory");
@@ -35,12 +36,22 @@ pub(crate) async fn measure(report: &mut Report) -> Result<()> {
         ours <= theirs,
     );
 
-    let (fewer, more) = (peak_mib(1_000_000)?, peak_mib(10_000_000)?);
+    let fewer = peak_mib(["--serve-clients", "1000000"])?;
+    let more = peak_mib(["--serve-clients", "10000000"])?;
     report.find(
         "Peak process memory, 1 million and 10 million clients",
         "the same, under 64 MiB",
         format!("{fewer:.1} MiB and {more:.1} MiB"),
         more < 64.0 && more < fewer * 1.05,
+    );
+
+    let server = Server::start();
+    let banning = peak_mib(["--ban-clients", &server.url()])?;
+    report.find(
+        "Peak process memory, a million banned addresses",
+        "under 64 MiB",
+        format!("{banning:.1} MiB"),
+        banning < 64.0,
     );
     Ok(())
 }
@@ -64,10 +75,8 @@ async fn bytes_a_bucket(server: &Server, contender: impl Contender) -> Result<f6
     Ok((used()? - before) / MANY as f64)
 }
 
-fn peak_mib(clients: u32) -> Result<f64> {
-    let child = Command::new(env::current_exe()?)
-        .args(["--serve-clients", &clients.to_string()])
-        .output()?;
+fn peak_mib(args: [&str; 2]) -> Result<f64> {
+    let child = Command::new(env::current_exe()?).args(args).output()?;
     ensure!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
     Ok(String::from_utf8(child.stdout)?.trim().parse::<f64>()? / 1_024.0)
 }
@@ -79,6 +88,37 @@ pub(crate) async fn serve_clients(clients: u32) -> Result<()> {
     for client in 0..clients as usize {
         service.decide(client).await?;
     }
+    print_peak()
+}
+
+/// Each client is allowed once, and banned for its second request.
+pub(crate) async fn ban_clients(url: &str) -> Result<()> {
+    let (limiter, hour) =
+        (Limiter::builder().redis([url]).timeout(PATIENCE).build()?, Duration::from_secs(3_600));
+    let mut callers = JoinSet::new();
+    for caller in 0..IN_FLIGHT as u32 {
+        let limiter = limiter.clone();
+        callers.spawn(async move {
+            for client in (caller..1_000_000).step_by(IN_FLIGHT) {
+                let bucket = Bucket::new(
+                    "api",
+                    Identity::ip(Ipv4Addr::from_bits(client).into()),
+                    Quota::per_day(1),
+                )?;
+                let check = || [Check::new(bucket.clone(), 1).ban(1, hour, hour)];
+                for is_allowed in [true, false, false] {
+                    ensure!(limiter.check_all(check()).await.is_allowed() == is_allowed);
+                }
+            }
+            Ok(())
+        });
+    }
+    callers.join_all().await.into_iter().collect::<Result<()>>()?;
+    limiter.flush(PATIENCE).await?;
+    print_peak()
+}
+
+fn print_peak() -> Result<()> {
     let status = fs::read_to_string("/proc/self/status").context("this measure needs Linux")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
     println!("{}", peak.trim_end_matches("kB"));
