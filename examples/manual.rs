@@ -16,3 +16,6 @@ mod operations {}
 
 #[doc = include_str!("../docs/tower-governor.md")]
 mod tower_governor {}
+
+#[doc = include_str!("../docs/incidents.md")]
+mod incidents {}
