@@ -12,6 +12,7 @@ use crate::{
     Quota, Source, StoreError,
     bucket::{Action, Level, Micros, Op},
     store::Group,
+    store::scripts::bans,
 };
 
 impl Limiter {
@@ -117,7 +118,13 @@ impl Limiter {
         // Its own may have a rate of 0, which no store can work with.
         let any_quota =
             if bucket.quota.is_concurrent() { Quota::concurrent(1) } else { Quota::per_second(1) };
-        self.administer("reset", &[(bucket, Op::new(any_quota, Action::Reset, 0))]).await.map(drop)
+        self.administer("reset", &[(bucket, Op::new(any_quota, Action::Reset, 0))]).await?;
+        if let Some(remote) = self.core.books.remote().filter(|_| bucket.has_tokens()) {
+            // The denials towards a ban. The bucket is full whether or not this works.
+            let forget = bans::resume(remote.digest(bucket), &bucket.name, remote.redis_time());
+            let _ = remote.await_script(forget).await;
+        }
+        Ok(())
     }
 
     /// Runs operations on the real store, and gives the levels that they found.

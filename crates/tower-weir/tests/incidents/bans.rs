@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::{advance, sleep};
 use tower_weir::{Bucket, Check, Limit, Limiter, Policy, Quota, RateLimitLayer, key};
-use weir_testkit::{Cluster, Links, Server, eventually};
+use weir_testkit::{Cluster, Fault, Links, Proxy, Server, eventually};
 
 use crate::{HOUR, support::*};
 
@@ -151,4 +151,70 @@ fn a_ban_that_makes_no_sense_is_refused() {
         let error = Policy::builder().limit(limit).build().unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[tokio::test]
+async fn after_clear_or_reset_the_count_starts_again_on_every_instance() {
+    let server = Server::start();
+    let (instance, operator) =
+        (ready(patient(server.url())).await, ready(patient(server.url())).await);
+    for way in ["clear", "reset"] {
+        let ada = bucket(way, stock(1));
+        let deny = async |times| {
+            operator.charge(&ada, 1).await;
+            try_often(&instance, &ada, times).await;
+            instance.flush(PATIENT).await.unwrap();
+            ban_left(&operator, &ada).await
+        };
+        assert_eq!(deny(9).await, None);
+        match way {
+            "clear" => drop(operator.clear(&ada).await.unwrap()),
+            _ => operator.reset(&ada).await.unwrap(),
+        }
+        assert_eq!(deny(1).await, None, "{way}");
+        assert_eq!(deny(8).await, None, "{way}");
+        deny(1).await;
+        eventually("it is banned", async || ban_left(&operator, &ada).await.is_some()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_ban_is_not_lost_when_redis_says_so_late() {
+    let server = Server::start();
+    let link = Proxy::start(server.address());
+    let (near, far) =
+        (ready(patient(server.url())).await, ready(on(link.url()).timeout(ms(100))).await);
+    let ada = bucket("ada", stock(1));
+    try_often(&near, &ada, 10).await;
+    near.flush(PATIENT).await.unwrap();
+    assert!(!far.check(&ada, 1).await.is_allowed());
+    link.set(Fault::Delay(ms(200)));
+    try_once(&far, &ada).await;
+    sleep(ms(300)).await;
+    link.set(Fault::None);
+    eventually("it is banned", async || ban_left(&near, &ada).await.is_some()).await;
+}
+
+#[tokio::test]
+async fn a_client_that_hangs_up_is_denied_all_the_same() {
+    let server = Server::start();
+    let link = Proxy::start(server.address());
+    let (limiter, ada) = (ready(patient(link.url())).await, bucket("ada", stock(1)));
+    limiter.charge(&ada, 1).await;
+    link.set(Fault::Delay(ms(100)));
+    let check = Check::new(ada.clone(), 1).ban(1, MINUTE, BAN);
+    assert!(limiter.check_all([check]).now_or_never().is_none());
+    eventually("it is banned", async || ban_left(&limiter, &ada).await.is_some()).await;
+    assert_eq!(limiter.most_denied_here()[0].denied(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_banned_request_does_not_wait_the_ban_out() {
+    let limit = Limit::new("api", Quota::per_minute(1)).max_wait(ms(30_000)).ban(1, MINUTE, MINUTE);
+    let layer = RateLimitLayer::with_limit(Limiter::in_memory(), limit).unwrap();
+    assert_eq!(passed(&layer, 1, 2).await, 1);
+    advance(ms(50_000)).await;
+    assert_eq!(passed(&layer, 1, 1).await, 0);
+    advance(ms(10_001)).await;
+    assert_eq!(passed(&layer, 1, 1).await, 1);
 }

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use tokio::time::{advance, sleep};
 use tower_weir::{Bucket, Check, Identity, Limit, Limiter, Quota, RateLimitLayer, Source};
-use weir_testkit::{Cluster, Links, Log, Server, eventually, holds_within, in_three_tries};
+use weir_testkit::{
+    Cluster, Fault, Links, Log, Proxy, Server, eventually, holds_within, in_three_tries,
+};
 
 use crate::{HOUR, support::*};
 
@@ -204,4 +206,29 @@ async fn a_digest_stands_for_its_client() {
     instance.refresh_rules().await.unwrap();
     assert_eq!(admitted(&instance, &ada, 20).await, 7);
     assert!(Identity::from_digest("ada").is_err());
+}
+
+#[tokio::test]
+async fn no_request_waits_for_a_refresh_that_has_failed() {
+    let server = Server::stopped("");
+    let (limiter, ada) = (on(server.url()).build().unwrap(), bucket("ada", stock(1)));
+    assert!(limiter.refresh_rules().await.is_err());
+    assert!(tokio::time::timeout(PATIENT, limiter.check(&ada, 1)).await.unwrap().is_allowed());
+}
+
+#[tokio::test]
+async fn a_rule_that_is_read_late_ends_on_time() {
+    let server = Server::start();
+    let link = Proxy::start(server.address());
+    let (operator, instance) =
+        (ready(patient(server.url())).await, ready(patient(link.url())).await);
+    operator.block(&bucket("mallory", stock(1)), HOUR).await.unwrap();
+    link.set(Fault::Delay(ms(2_000)));
+    let mend = async {
+        sleep(ms(1_000)).await;
+        link.set(Fault::None);
+    };
+    tokio::join!(instance.refresh_rules(), mend).0.unwrap();
+    let [own, copied] = [operator, instance].map(|limiter| limiter.rules()[0].expires_in());
+    assert!(own.abs_diff(copied) < ms(1_000), "{own:?}, {copied:?}");
 }

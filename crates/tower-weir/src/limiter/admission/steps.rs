@@ -17,7 +17,12 @@ use crate::{
     Check, Source,
     bucket::{Micros, Timestamp},
     limiter::{
-        Checks, books::Books, core::Core, expected::Expectation, remote::Remote, ruling::Judgement,
+        Checks, DecisionList,
+        books::Books,
+        core::Core,
+        expected::Expectation,
+        remote::Remote,
+        ruling::{Judgement, Ruling},
     },
     store::MemoryStore,
 };
@@ -162,10 +167,13 @@ impl Work {
             self.round.call_off(remote, &self.claims);
             self.round.receive(remote, &mut self.claims).await;
         }
+        self.confirm(core).await;
         let wait = self.prepare_to_wait(core);
         let is_ruled = self.claims.iter().all(|claim| claim.ruling().is_some());
         match wait {
-            _ if is_denied(&self.claims) => conclusion::release_all(core, &mut self.claims),
+            _ if is_denied(&self.claims) => {
+                conclusion::conclude(core, &mut self.claims, &mut DecisionList::new())
+            }
             Some((waiter, _)) => queueing::hang_up(core, &mut self.claims, waiter).await,
             None if is_ruled => conclusion::keep_all(&core.books, &mut self.claims),
             None => conclusion::release_all(core, &mut self.claims),
@@ -176,7 +184,13 @@ impl Work {
     #[inline]
     fn prepare_to_wait(&mut self, core: &Core) -> Option<(usize, Micros)> {
         let waiter = self.claims.iter().position(Claim::is_queued)?;
-        let wait = self.claims[waiter].ruling()?.queued;
+        let claim = &mut self.claims[waiter];
+        let Ruling { queued: wait, level, .. } = *claim.ruling()?;
+        if level.is_paused() && claim.check.ban_at_stake().is_some() {
+            // A ban is not waited out.
+            conclusion::release(core, claim, Judgement::Short);
+            return None;
+        }
         if self.expectation.is_none() && self.claims.len() > 1 {
             self.defer_others(core, waiter, wait);
         }

@@ -75,6 +75,9 @@ impl Limiter {
     /// period stays the same, so do the client's windows. A rate cannot override a
     /// concurrent quota, or the other way round: such a rule does nothing.
     ///
+    /// What the client has used refills at the new rate, so a rate a second on top of a
+    /// monthly quota soon forgets the month's use.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
@@ -126,7 +129,7 @@ impl Limiter {
     }
 
     /// Ends the client's override or block under this limit, which it gives, and its ban or
-    /// pause. Unlike [`reset`](Self::reset), it does not fill the bucket.
+    /// pause. The bucket is left as it would have been at the end of that pause.
     ///
     /// # Errors
     ///

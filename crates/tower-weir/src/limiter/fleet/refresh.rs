@@ -13,7 +13,7 @@ use std::{
 use super::rulebook::{Position, Rulebook, Rules};
 use crate::{
     StoreError,
-    bucket::Timestamp,
+    bucket::{Micros, Timestamp},
     error::Fault,
     limiter::remote::Remote,
     store::{
@@ -24,6 +24,7 @@ use crate::{
 
 /// The longest that a request waits for the rules, however long its timeout is.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
+const LATE: Micros = Micros::MILLISECOND.times(500);
 
 /// Starts a refresh if one is due. Says whether a request is to wait for it.
 #[inline]
@@ -150,6 +151,16 @@ async fn ask(
     mark: &str,
     cursor: &str,
 ) -> Result<News, StoreError> {
-    book.note_refreshing(remote.clock.now());
-    rules::news(&remote.run_script(rules::read(mark, cursor, remote.redis_time())).await?)
+    let call = || {
+        book.note_refreshing(remote.clock.now());
+        remote.run_script(rules::read(mark, cursor, remote.redis_time()))
+    };
+    let asked_at = remote.clock.now();
+    let news = rules::news(&call().await?)?;
+    // Rules come with the time that they have left, so a late reply would lengthen them.
+    let is_late = remote.clock.now() > asked_at + LATE;
+    if is_late && !matches!(news, News::None | News::Same) {
+        return rules::news(&call().await?);
+    }
+    Ok(news)
 }

@@ -241,9 +241,13 @@ impl Rulebook {
         self.due.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 
-    /// Starts no other refresh for a while.
+    /// Starts no other refresh for a while, unless requests would wait for one: only a refresh
+    /// that a request has started is sure to let them go.
     pub(super) fn note_refreshing(&self, now: Timestamp) {
-        self.due.fetch_max((now + DUE_AFTER).0, Relaxed);
+        if !self.is_stale(now) {
+            self.trust_from(now);
+            self.due.fetch_max((now + DUE_AFTER).0, Relaxed);
+        }
     }
 
     /// Lets requests go by the copy as it is, as if it had been read at this time.

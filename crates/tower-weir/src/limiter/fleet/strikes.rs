@@ -1,7 +1,8 @@
 //! The denials that count towards a ban, as far as this process has seen them.
 //!
 //! Redis counts the fleet's. The count here bans a client when there is no Redis, and a
-//! moment before Redis does when this instance alone has denied it often enough.
+//! moment before Redis does when this instance alone has denied it often enough. If Redis
+//! then disagrees, it has the last word.
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;

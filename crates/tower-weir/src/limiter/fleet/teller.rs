@@ -14,7 +14,7 @@ use crate::{
     limiter::{books::Books, ledger::Pause, payer, remote::Remote},
     store::{
         ClientId,
-        scripts::bans::{self, Ban},
+        scripts::bans::{self, Ban, Standing},
     },
     telemetry,
 };
@@ -75,19 +75,22 @@ pub(crate) async fn run(strikes: &Strikes, remote: &Arc<Remote>) {
 /// Says whether there were any to tell.
 pub(crate) async fn tell_some(strikes: &Strikes, remote: &Arc<Remote>) -> bool {
     let batch = strikes.take_untold(BATCH);
-    join_all(batch.iter().map(|untold| tell(remote, untold))).await;
+    join_all(batch.iter().map(|untold| tell(strikes, remote, untold))).await;
     !batch.is_empty()
 }
 
-async fn tell(remote: &Arc<Remote>, untold: &Untold) {
-    let Untold { bucket, ban, is_earned, .. } = untold;
-    // Redis may have missed some of the denials that this process has counted.
-    let count = if *is_earned { ban.after } else { untold.count };
-    let script =
-        bans::strike(remote.digest(bucket), &bucket.name, *ban, count, remote.redis_time());
-    let reply = remote.store.run_script(script, remote.timeout).await;
-    if reply.map_or(*is_earned, |reply| !reply.is_empty()) {
-        start_ban(remote, untold);
+async fn tell(strikes: &Strikes, remote: &Arc<Remote>, untold: &Untold) {
+    let Untold { client, ref bucket, ban, count, is_earned, .. } = *untold;
+    let script = bans::strike(remote.digest(bucket), &bucket.name, ban, count, remote.redis_time());
+    let standing = remote.run_script(script).await.map(|reply| Standing::of(&reply));
+    let (id, now) = (client.bucket(&bucket.name), remote.clock.now());
+    match standing {
+        Ok(Standing::Earned) => start_ban(remote, untold),
+        Err(_) if is_earned => start_ban(remote, untold),
+        Ok(Standing::AlreadyBanned) => strikes.restart(id, now),
+        // The count here was out of date, as it is after a `clear` elsewhere.
+        Ok(Standing::Counted) if is_earned => strikes.forget(id, now),
+        Ok(Standing::Counted) | Err(_) => {}
     }
 }
 

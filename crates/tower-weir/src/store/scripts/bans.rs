@@ -24,7 +24,26 @@ pub(crate) struct Ban {
     pub(crate) length: Micros,
 }
 
-/// Adds `count` denials. The reply is empty unless they have earned a ban.
+/// What Redis makes of some denials.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Counted,
+    /// The caller is to start the ban.
+    Earned,
+    AlreadyBanned,
+}
+
+impl Standing {
+    pub(crate) fn of(reply: &[String]) -> Self {
+        match reply.first().map(String::as_str) {
+            Some("earned") => Self::Earned,
+            Some("banned") => Self::AlreadyBanned,
+            _ => Self::Counted,
+        }
+    }
+}
+
+/// Adds `count` denials. The reply is a `Standing`.
 pub(crate) fn strike(
     digest: Digest,
     limit: &Name,

@@ -11,9 +11,9 @@ local ENTRY, ENTRY_BYTES, SLICES, EARNED, PAUSE_MARK = '>I6I4', 10, 60, '!', 2 ^
 
 local now = clock()
 local level, log = unpack(redis.call('MGET', bucket, denials))
-if log == EARNED then return {} end
+if log == EARNED then return { 'banned' } end
 if level and #level == 20 and (struct.unpack('>I7', level, 2) - PAUSE_MARK) / 1000 > now then
-  return {}
+  return { 'banned' }
 end
 
 local times, counts, total = {}, {}, count
