@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde_json::Value;
-use tower_weir::{Identity, Limiter};
+use tower_weir::{Bucket, Identity, Limiter, Quota};
 use weir_testkit::{Cluster, Server, eventually};
 
 use crate::support::*;
@@ -113,6 +113,11 @@ async fn with_the_released_acl_it_limits_as_before_and_a_command_names_the_grant
         let (code, printed) = gateway.command(line);
         assert!(code == 1 && printed.contains("+hset"), "{printed}");
     }
+    // Rules that this user may not read hold up no command.
+    let everything = Limiter::redis(cluster.url()).unwrap();
+    let other = Bucket::new("api", Identity::new("b"), Quota::per_day(1)).unwrap();
+    everything.block(&other, Duration::from_secs(60)).await.unwrap();
+    assert!(succeeds(&gateway, "inspect api a").contains("remaining: 3"));
     assert_eq!(gateway.metric(r#"source="fallback""#).await, 0.0);
     assert_eq!(gateway.metric("weir_redis_errors_total").await, 0.0);
     assert_eq!(gateway.health().await["healthy"], true);
@@ -179,4 +184,20 @@ fn a_wrong_rule_is_exit_2_and_the_cause() {
         assert!(code == 2 && printed.contains(cause), "{line}: {printed}");
     }
     assert!(gateway.command("rules").1.starts_with("No overrides"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cell_of_top_is_not_taken_for_a_key() {
+    let server = Server::start();
+    let gateway = Gateway::start(&config(&server.url(), ""));
+    assert!(succeeds(&gateway, "top").contains("the prefix \"weir\""));
+    gateway.statuses("/", &FLOODER, 4).await;
+    eventually("top has it", async || listed(&gateway, "top").len() == 1).await;
+    for cell in ["digest", "client"] {
+        let word = listed(&gateway, "top")[0][cell].as_str().unwrap().to_owned();
+        let (code, printed) = gateway.command(&format!("block --for 1h api -- {word}"));
+        assert!(code == 2 && printed.contains("--digest"), "{printed}");
+    }
+    assert!(listed(&gateway, "rules").is_empty());
+    succeeds(&gateway, "block api a_key_of_22_characters --for 1h");
 }

@@ -128,15 +128,18 @@ impl DenialLog {
         }
         let bucket = decision.bucket();
         if let Some(skipped) = self.samplers.get(bucket.name()).and_then(Sampler::sample) {
-            tracing::info!(
-                           limit = bucket.name(),
+            let message = match (decision.is_shadow(), decision.is_blocked(), decision.paused_for())
+            {
+                (true, ..) => "shadow limit would deny",
+                (_, true, _) => "denied by a block",
+                (.., Some(_)) => "denied during a ban",
+                _ => "denied",
+            };
+            tracing::info!(limit = bucket.name(),
                            client = self.limiter.digest(&bucket.identity()),
                            source = ?decision.source(),
                            skipped,
-                           "{}",
-                           match (decision.is_shadow(), decision.is_blocked(), decision.paused_for()) {
-            (true, ..) => "shadow limit would deny", (_, true, _) => "denied by a block", (.., Some(_)) => "denied during a ban", _ => "denied" },
-                       );
+                           "{message}");
         }
     }
 }

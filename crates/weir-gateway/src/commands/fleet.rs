@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use tokio::runtime::{Builder, Runtime};
-use tower_weir::{Bucket, Identity, Limiter, StoreError};
+use tower_weir::{Bucket, DeniedClient, Identity, Limiter, StoreError};
 
 use crate::{
     cli::{ClientArgs, FleetArgs},
@@ -39,6 +39,7 @@ impl Fleet {
 
     pub(super) fn with_target(args: &ClientArgs) -> Result<(Self, Target), Failure> {
         let fleet = Self::of(&args.fleet)?;
+        fleet.refuse_rows_of_top(&args.identity).map_err(Failure::Input)?;
         let target = fleet.find(args).map_err(Failure::Input)?;
         Ok((fleet, target))
     }
@@ -52,6 +53,27 @@ impl Fleet {
 
     pub(super) fn shows_clients(&self) -> bool {
         self.config.policy.shows_clients()
+    }
+
+    /// Where the command looked, for when it finds nothing.
+    pub(super) fn note_of_prefix(&self) -> String {
+        let prefix = self.config.redis.as_ref().map(|redis| redis.prefix()).unwrap_or_default();
+        format!("note: this looked under the prefix {prefix:?}, which must be the gateways'.\n")
+    }
+
+    /// What `top` shows of a client would be taken for a key that nobody has.
+    fn refuse_rows_of_top(&self, words: &[String]) -> Result<()> {
+        let [word] = words else { return Ok(()) };
+        if !word.starts_with("...") && Identity::from_digest(word).is_err() {
+            return Ok(());
+        }
+        let top = self.ask(self.limiter.most_denied()).unwrap_or_default();
+        let shows_it = |row: &DeniedClient| row.digest() == word || row.client() == Some(word);
+        ensure!(
+            !top.iter().any(shows_it),
+            "that is from a row of `top`; give its DIGEST after --digest"
+        );
+        Ok(())
     }
 
     fn find(&self, args: &ClientArgs) -> Result<Target> {

@@ -52,7 +52,7 @@ pub(super) fn report(args: &ListArgs) -> Result<String, Failure> {
         return json(rules.iter().map(RuleRow::of));
     }
     if rules.is_empty() {
-        return Ok("No overrides or blocks are in force.\n".to_owned());
+        return Ok("No overrides or blocks are in force.\n".to_owned() + &fleet.note_of_prefix());
     }
     let row = |rule: &FleetRule| {
         let effect = rule.quota().map_or("block".to_owned(), |quota| quota.to_string());
@@ -117,7 +117,8 @@ fn confirm(
         report += "note: the limit is a shadow, so it denies nobody.\n";
     }
     let top = fleet.ask(fleet.limiter.most_denied()).unwrap_or_default();
-    if !top.iter().any(|row| row.digest() == target.digest) {
+    if !top.iter().any(|row| (row.limit(), row.digest()) == (target.bucket.name(), &target.digest))
+    {
         report += note_if_unknown(&level);
     }
     Ok(report)

@@ -14,7 +14,8 @@ pub(super) fn report(args: &ListArgs) -> Result<String, Failure> {
         return json(rows);
     }
     if top.is_empty() {
-        return Ok("Nobody has been denied in the last five minutes.\n".to_owned());
+        return Ok("Nobody has been denied in the last five minutes.\n".to_owned()
+            + &fleet.note_of_prefix());
     }
     let cells = |row: DeniedRow<'_>| {
         let denied = match row.error {

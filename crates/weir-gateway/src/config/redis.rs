@@ -166,6 +166,10 @@ impl RedisConfig {
             .flatten()
     }
 
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     /// The URLs, without passwords.
     pub(crate) fn describe(&self) -> String {
         self.urls.iter().map(Text::to_string).collect::<Vec<_>>().join(", ")
