@@ -44,7 +44,7 @@ pub(super) fn conclude(
         });
     };
     let mut response = match Rejection::of_block(decisions) {
-        Some(block) => rejected(parts, block),
+        Some(block) => rejected(rules, parts, block),
         None => {
             let mut response = denied(rules, parts, decisions, &denial);
             fields::append(response.headers_mut(), rules.headers, decisions);
@@ -64,10 +64,12 @@ fn denied(
     decisions: &[Decision],
     denial: &Denial<'_>,
 ) -> Response<Bytes> {
-    if let Some(content_type) = grpc::content_type(&parts.headers) {
+    if rules.has_rpc_denials
+        && let Some(content_type) = grpc::content_type(&parts.headers)
+    {
         return grpc::denied(denial, content_type);
     }
-    let response = match connect::Call::of(parts) {
+    let response = match connect::Call::of(parts).filter(|_| rules.has_rpc_denials) {
         Some(call @ connect::Call::Stream(_)) => return call.denied(denial),
         Some(call) => call.denied(denial),
         None => match &rules.denied {
@@ -83,7 +85,10 @@ fn denied(
 
 /// The 400, 403 or 500 in the request's protocol.
 #[cold]
-pub(super) fn rejected(parts: &Parts, rejection: Rejection) -> Response<Bytes> {
+pub(super) fn rejected(rules: &Rules, parts: &Parts, rejection: Rejection) -> Response<Bytes> {
+    if !rules.has_rpc_denials {
+        return rejection.into();
+    }
     match (grpc::content_type(&parts.headers), connect::Call::of(parts)) {
         (Some(content_type), _) => grpc::rejected(&rejection, content_type),
         (None, Some(call)) => call.rejected(&rejection),

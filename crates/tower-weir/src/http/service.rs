@@ -65,7 +65,7 @@ where
         let client_ip = rules.resolver.client(&parts);
         let mut checks = Checks::new();
         if let Err(rejection) = rules.add_checks(&parts, client_ip, &mut checks) {
-            return ResponseFuture::answer(Box::new(rejected(&parts, rejection)));
+            return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
         }
         let mut decisions = Decisions::new(&parts.extensions, client_ip);
         let mut admission = Admission::new(&gate.limiter.core);

@@ -62,6 +62,7 @@ pub struct PolicyBuilder {
     exempt_ips: Vec<String>,
     exempt_when: Vec<Hook<bool>>,
     shows_clients: bool,
+    has_only_http_denials: bool,
     headers: HeaderStyle,
     denied: DeniedSettings,
     on_decision: Option<DecisionHook>,
@@ -190,6 +191,13 @@ impl PolicyBuilder {
         self
     }
 
+    /// With `false`, a gRPC or Connect request is refused as any other is. Their own denials have
+    /// the status 200, which a proxy that only asks for a verdict would take as a yes.
+    pub fn rpc_denials(mut self, in_their_protocol: bool) -> Self {
+        self.has_only_http_denials = !in_their_protocol;
+        self
+    }
+
     /// Calls `hook` for every request that a limit covers, allowed or not, with
     /// this layer's decisions. [`Decisions`](crate::Decisions) is among the
     /// request's extensions by then.
@@ -305,6 +313,7 @@ impl PolicyBuilder {
             exempt_ips: Networks::parse(&self.exempt_ips).map_err(exempt)?,
             exempt_when: self.exempt_when,
             headers: self.headers,
+            has_rpc_denials: !self.has_only_http_denials,
             denied: self.denied.check().map_err(|error| error.within("denied"))?,
             on_decision: self.on_decision,
             on_denied: self.on_denied,

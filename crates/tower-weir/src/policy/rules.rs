@@ -52,6 +52,7 @@ pub(crate) struct Rules {
     pub(super) exempt_ips: Networks,
     pub(super) exempt_when: Vec<Hook<bool>>,
     pub(crate) headers: HeaderStyle,
+    pub(crate) has_rpc_denials: bool,
     pub(crate) denied: Option<Denied>,
     pub(crate) on_decision: Option<DecisionHook>,
     pub(crate) on_denied: Option<DenialHook>,

@@ -77,3 +77,22 @@ async fn the_layer_works_around_a_channel() {
         );
     }
 }
+
+#[tokio::test]
+async fn without_rpc_denials_no_refusal_is_a_200() {
+    let limit =
+        Limit::new("api", Quota::per_hour(0)).key(key::header("key")).on_missing(OnMissing::Reject);
+    let policy = tower_weir::Policy::builder().limit(limit).rpc_denials(false).build().unwrap();
+    let layer = RateLimitLayer::new(tower_weir::Limiter::in_memory(), policy);
+    let inner =
+        tower::service_fn(async |_| Ok::<_, std::convert::Infallible>(http::Response::new(())));
+    for kind in ["application/grpc", "application/grpc-web", "application/connect+json"] {
+        for (header, status) in [("key", 429), ("other", 400)] {
+            let request =
+                http::Request::post("/a.B/C").header("content-type", kind).header(header, "k");
+            let response =
+                tower::ServiceExt::oneshot(layer.layer(inner), request.body(()).unwrap()).await;
+            assert_eq!(response.unwrap().status(), status, "{kind}");
+        }
+    }
+}
