@@ -8,6 +8,9 @@ use super::{Calendar, Date, Length, Micros, Zone};
 const MONTH: Micros = Micros::DAY.times(30);
 const WEEK: Micros = Micros::DAY.times(7);
 pub(super) const USUAL_LEASE: Micros = Micros::SECOND.times(30);
+/// What a [counter](Quota::counter) gets back when its window ends: more than a bucket can owe.
+/// So stores need know nothing of counters.
+const EVERYTHING: u64 = 1 << 48;
 
 /// A rate and a burst: a bucket of `burst` tokens that refills at the rate.
 ///
@@ -172,6 +175,30 @@ impl Quota {
         self
     }
 
+    /// Makes it a fixed-window counter, as other limiters keep: denied requests count too, and
+    /// each window starts from nothing, however much was charged to the last. The burst is the
+    /// count that a window allows.
+    ///
+    /// Another instance may take a round trip to learn of a denied request that cost more than
+    /// was left, and admit smaller ones meanwhile.
+    ///
+    /// ```
+    /// use tower_weir::{Bucket, Identity, Limiter, Quota};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
+    /// # let limiter = Limiter::in_memory();
+    /// let hits = Bucket::new("hits", Identity::global(), Quota::per_month(10).counter())?;
+    /// assert!(!limiter.check(&hits, 11).await.is_allowed());
+    /// assert!(!limiter.check(&hits, 1).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
+    pub const fn counter(self) -> Self {
+        if self.is_concurrent() {
+            return self;
+        }
+        Self { tokens: EVERYTHING, ..self.windowed() }
+    }
+
     /// Makes it windowed, with one window starting on this date: a billing day. In a
     /// month that has no such day, the window starts on the last.
     ///
@@ -233,7 +260,7 @@ impl Quota {
 
     /// The tokens that come back every [`period`](Self::period).
     pub const fn tokens(&self) -> u64 {
-        self.tokens
+        if self.is_counter() { self.burst } else { self.tokens }
     }
 
     /// The time in which [`tokens`](Self::tokens) come back. A month is given as 30 days.
@@ -249,6 +276,16 @@ impl Quota {
     /// Whether tokens come back all at once.
     pub const fn is_windowed(&self) -> bool {
         matches!(self.refill, Refill::Window | Refill::Calendar)
+    }
+
+    #[inline]
+    pub(crate) const fn is_counter(&self) -> bool {
+        self.tokens == EVERYTHING && self.is_windowed()
+    }
+
+    /// The same as a plain windowed quota, if it is a counter.
+    pub(crate) fn without_counting(self) -> Self {
+        Self { tokens: self.tokens(), ..self }
     }
 
     /// Whether it counts requests [in flight](Self::concurrent). Its period is then the lease.

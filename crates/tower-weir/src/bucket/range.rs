@@ -77,6 +77,9 @@ impl Quota {
         if self.is_concurrent() {
             return self.validate_places();
         }
+        if self.is_counter() {
+            return self.without_counting().validate();
+        }
         self.validate_rate()?;
         if self.refill == Refill::Calendar {
             self.validate_calendar()?;
@@ -101,6 +104,10 @@ impl Quota {
                 period: self.period.clamp(MIN_LEASE, MAX_LEASE),
                 ..Self::concurrent(places)
             };
+        }
+        if self.is_counter() {
+            let plain = self.without_counting().lowered_into_range();
+            return Self { burst: plain.burst.min(plain.tokens), ..plain }.counter();
         }
         if self.period > MAX_PERIOD {
             let scaled =

@@ -52,13 +52,14 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, ConfigError> {
             Err(ConfigError::new("concurrent takes no option but a lease"))
         }
         ("windowed", "") => Ok(quota.windowed()),
+        ("counter", "") => Ok(quota.counter()),
         ("burst", count) => Ok(quota.burst(whole_number(count)?)),
         ("anchor", date) => {
             date.parse().map(|Date { year, month, day }| quota.anchor(year, month, day))
         }
         ("timezone", name) => Ok(quota.in_zone(Zone::named(name)?)),
         _ => Err(ConfigError::new(format!(
-            "unknown option {option:?}; use burst N, windowed, anchor DATE or timezone NAME"
+            "unknown option {option:?}; use burst N, windowed, counter, anchor DATE or timezone NAME"
         ))),
     }
 }
@@ -117,6 +118,9 @@ fn unit_length(unit: &str) -> Result<Micros, ConfigError> {
 /// As it parses: the rate, and then each option that is not the default.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_counter() {
+            return write!(f, "{}, counter", self.without_counting());
+        }
         let (count, unit) = UNITS
             .iter()
             .find(|(length, _)| self.period >= *length && self.period.0.is_multiple_of(length.0))
@@ -199,8 +203,9 @@ mod tests {
             let mut quota =
                 rng.choice([Quota::every(tokens, period), days, months, places]).unwrap();
             for _ in 0..rng.u8(..4) {
-                quota = match rng.u8(..4) {
+                quota = match rng.u8(..5) {
                     0 => quota.burst(burst),
+                    3 => quota.counter(),
                     1 => quota.windowed(),
                     2 => quota.anchor(rng.u16(1970..1972), rng.u8(1..3), rng.u8(1..=31)),
                     _ => quota.in_zone(*rng.choice(&zones).unwrap().as_ref().unwrap_or(&Zone::UTC)),

@@ -4,8 +4,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Bucket, Check, Decision, Limiter, books::Books, ledger::Pause, payer};
-use crate::bucket::{Action, MAX_DEBT, MAX_PERIOD, Micros, Op};
+use super::{
+    Bucket, Check, Decision, Limiter,
+    books::Books,
+    ledger::Pause,
+    payer,
+    ruling::{Judgement, Ruling},
+};
+use crate::bucket::{Action, Level, MAX_DEBT, MAX_PERIOD, Micros, Op};
 
 impl Limiter {
     /// Takes `cost` tokens even if that leaves the bucket in debt, for a cost
@@ -56,6 +62,31 @@ impl Limiter {
         }
         let (core, check) = (&self.core, Check { cost, ..check.clone() });
         core.books.refund(core.client(&check.bucket), &check, ruling, core.clock.now());
+    }
+
+    /// Gives `tokens` back to a bucket, whoever took them, without waiting. It stops at a full
+    /// bucket. If the decision is at hand, [`refund`](Self::refund) is safer: it works once.
+    ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
+    /// # let limiter = Limiter::in_memory();
+    /// let seats = Bucket::new("seats", Identity::new("ada"), Quota::per_month(10))?;
+    /// limiter.charge(&seats, 7).await;
+    /// limiter.give_back(&seats, 3);
+    /// assert_eq!(limiter.check(&seats, 0).await.remaining(), 6);
+    /// # Ok(()) }
+    /// ```
+    pub fn give_back(&self, bucket: &Bucket, tokens: u64) {
+        let (core, now) = (&self.core, self.core.clock.now());
+        let check = Check { is_unused: true, ..Check::new(core.overridden(bucket), tokens) };
+        if tokens == 0 || !check.bucket.has_tokens() {
+            return;
+        }
+        // As if the store had given them just now, so that they lapse with this window.
+        let taken_now = Level::full(core.books.skew().to_theirs(now));
+        let ruling = Ruling::declared(Judgement::Taken, core.books.own_source(), taken_now);
+        core.books.give_back(core.client(bucket), &check, &ruling, now);
     }
 
     /// Lets nothing be taken from a bucket for `duration` (366 days at most), on any

@@ -63,6 +63,9 @@ impl BareQuotas {
 
 /// Such as `default:100-per-1s:b20`. For a quota in range it is under 60 characters.
 fn spelled(quota: &Quota) -> String {
+    if quota.is_counter() {
+        return format!("{}:n", spelled(&quota.without_counting()));
+    }
     let units =
         [("d", Micros::DAY), ("h", Micros::HOUR), ("m", Micros::MINUTE), ("s", Micros::SECOND)];
     let unit = units.into_iter().find(|(_, unit)| quota.period.0.is_multiple_of(unit.0));

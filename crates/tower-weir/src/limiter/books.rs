@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Source,
-    bucket::{Level, Op, Skew, Timestamp},
+    bucket::{Action, Level, Op, Skew, Timestamp},
     store::{ClientId, MemoryStore},
 };
 
@@ -118,6 +118,25 @@ impl Books {
         if paid > 0 {
             let refund = Op::new(check.bucket.quota, ruling.refund(check).action, paid);
             drop(payer::refund(remote, payee, refund));
+        }
+    }
+
+    /// Adds the cost of a denied check to its counter.
+    pub(super) fn count_denied(
+        &self,
+        client: ClientId,
+        check: &Check,
+        ruling: &Ruling,
+        now: Timestamp,
+    ) {
+        let (bucket, charge) = (&check.bucket, Op { action: Action::Charge, ..check.op() });
+        let (denied_at, store_time) = (ruling.level.at, self.skew().to_theirs(now));
+        let has_window_ended =
+            store_time > denied_at && bucket.quota.turns(denied_at, store_time) > 0;
+        match self {
+            _ if check.cost == 0 || has_window_ended => {}
+            Self::Memory(store) => _ = store.run_one(client.bucket(&bucket.name), &charge, now),
+            Self::Shared(remote) => settlement::denied(remote, client, check, ruling),
         }
     }
 

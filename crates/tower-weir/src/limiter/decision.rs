@@ -70,6 +70,7 @@ impl Decision {
         let free = self.check.bucket.quota.burst.saturating_sub(level.used);
         match judgement {
             Judgement::Unavailable | Judgement::Blocked => 0,
+            Judgement::Short if self.check.bucket.quota.is_counter() => 0,
             _ if level.paused > queued => 0,
             _ if share > 1 => free / u64::from(share),
             _ => free,

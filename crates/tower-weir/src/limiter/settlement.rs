@@ -103,6 +103,22 @@ pub(super) fn not_spent(remote: &Arc<Remote>, client: ClientId, check: &Check, f
     remote.errand(async move { refund_if_taken(&books, payee, &check, check.cost, ending.await) });
 }
 
+/// Owes a counter the cost of a check that it denied.
+///
+/// The denial that takes it over its limit changes other instances' answers, and so is paid at
+/// once. Those that follow change none, and wait for the payer: a flood stays out of Redis.
+pub(super) fn denied(remote: &Arc<Remote>, client: ClientId, check: &Check, ruling: &Ruling) {
+    let (bucket, at) = (&check.bucket, remote.clock.now());
+    let (payee, quota) = (remote.payee(client, bucket), bucket.quota);
+    let spending = Spending { debt: Debt::Charged, quota, share: 1, tokens: check.cost, at };
+    remote.ledger.owe(&payee, &spending, at);
+    if ruling.source == Source::Fallback || remote.store.is_down(&payee.digest) {
+        charge_allowance(remote, &payee, bucket, Op::new(quota, Action::Charge, check.cost));
+    } else if ruling.level.used <= quota.burst {
+        payer::pay_ahead(remote, payee.id());
+    }
+}
+
 /// Charges Redis, or owes it the charge. The receiver is ready within the timeout.
 pub(super) fn charge(
     remote: &Arc<Remote>,

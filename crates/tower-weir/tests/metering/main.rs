@@ -3,6 +3,7 @@
 //! Each test asks both questions: were too many admitted, and were too few?
 
 mod calendars;
+mod counters;
 mod pauses;
 mod places;
 mod places_in_faults;

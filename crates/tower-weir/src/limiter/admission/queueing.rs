@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Check,
-    bucket::{Action, Micros, Op, Timestamp},
+    bucket::{Action, MAX_DEBT, Micros, Op, Timestamp},
     limiter::{
         core::Core,
         expected::Expectation,
@@ -134,7 +134,7 @@ pub(super) async fn hang_up(core: &Core, claims: &mut [Claim], waiter: usize) {
 fn charge_for_hanging_up(check: &Check, max_wait: Micros) -> Op {
     let quota = check.bucket.quota;
     let refill = u128::from(quota.tokens) * u128::from(max_wait.0) / u128::from(quota.period.0);
-    let up_to = quota.burst + refill as u64;
+    let up_to = quota.burst + refill.min(MAX_DEBT.into()) as u64;
     Op::new(quota, Action::Report { credit: 0, up_to, until: Timestamp::NEVER }, check.cost)
 }
 

@@ -1,4 +1,5 @@
-//! What a decision leaves behind: a metric, and for a denial a mark against its client.
+//! What a decision leaves behind: a metric, and for a denial a mark against its client,
+//! and its cost if the quota is a counter.
 
 use crate::{
     Decision,
@@ -27,8 +28,12 @@ pub(super) fn record(
     let (bucket, now) = (&check.bucket, now());
     core.tally.count(client.bucket(&bucket.name), check, now, || core.books.skew());
     if ruling.judgement == Judgement::Blocked {
-        bucket.name.count_blocked();
-    } else if let Some(ban) = check.ban_at_stake() {
+        return bucket.name.count_blocked();
+    }
+    if bucket.quota.is_counter() {
+        core.books.count_denied(client, check, ruling, now);
+    }
+    if let Some(ban) = check.ban_at_stake() {
         let strike = Strike { client, bucket, ban, is_during_a_pause: ruling.level.is_paused() };
         teller::strike(&core.strikes, &core.books, &strike, now);
     }

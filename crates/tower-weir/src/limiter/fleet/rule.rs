@@ -59,6 +59,14 @@ pub(super) fn overridden(standing: Quota, wanted: Quota) -> Quota {
     if standing.is_concurrent() != wanted.is_concurrent() {
         return standing;
     }
+    if standing.is_counter() {
+        let quota = overridden(standing.without_counting(), wanted);
+        return if quota.is_windowed() && quota.burst == quota.tokens {
+            quota.counter()
+        } else {
+            quota
+        };
+    }
     let has_own_calendar = wanted.refill == Refill::Calendar
         && (wanted.zone != Zone::UTC || wanted.anchor != wanted.usual_anchor());
     let has_same_period = (standing.period, standing.months) == (wanted.period, wanted.months);

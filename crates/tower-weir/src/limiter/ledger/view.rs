@@ -141,7 +141,8 @@ impl View {
     #[inline]
     pub(super) fn see(&mut self, op: &Op, sighting: Sighting) {
         let Sighting { left, denied, callers, heard_at, round_trip } = sighting;
-        let denying = denied || (self.is_denying() && !op.fits(&left));
+        let has_room = op.fits(&left) && !op.is_owed_in_full();
+        let denying = denied || (self.is_denying() && !has_room);
         self.seen = Some(Seen { stored: Stored::new(left, op.quota), round_trip, denying });
         self.skew = Skew::between(left.at, heard_at);
         self.in_flight.remove(op, callers);

@@ -54,7 +54,12 @@ fn any_quota(rng: &mut Rng) -> Quota {
             Quota::every(tokens, Micros(any_size(rng, YEAR))).burst(any_size(rng, tokens * 4))
         }
     };
-    if rng.u8(..4) == 0 { quota.windowed() } else { quota }.lowered_into_range()
+    match rng.u8(..8) {
+        0 => quota.windowed(),
+        1 => quota.counter(),
+        _ => quota,
+    }
+    .lowered_into_range()
 }
 
 /// Among the zones are some whose clocks change at midnight, or by half an hour.
