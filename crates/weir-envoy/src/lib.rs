@@ -1,0 +1,3 @@
+//! Envoy's rate limit service, on [tower-weir](tower_weir).
+
+mod rules;

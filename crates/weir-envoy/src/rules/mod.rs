@@ -1,0 +1,5 @@
+//! Rule files.
+
+mod error;
+mod fields;
+mod yaml;
