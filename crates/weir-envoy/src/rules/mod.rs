@@ -2,4 +2,6 @@
 
 mod error;
 mod fields;
+mod rule;
+mod tree;
 mod yaml;

@@ -1,0 +1,108 @@
+//! One rule's limit.
+
+use std::fmt::Write;
+
+use sha2::{Digest, Sha256};
+use tower_weir::{Bucket, ConfigError, Fallback, Identity, Quota};
+
+use crate::{Options, proto::Unit};
+
+/// The longest name that a [`Bucket`] takes.
+const MAX_NAME: usize = 64;
+const HASH_BYTES: usize = 4;
+/// The highest rate that a [`Quota`] takes.
+const MAX_A_SECOND: u64 = 1_000_000_000;
+
+/// A descriptor that has a limit.
+#[derive(Debug)]
+pub struct Rule {
+    pub(crate) limit: String,
+    pub(crate) allowance: Allowance,
+    pub(crate) fallback: Fallback,
+    /// As the file has it. It may be empty.
+    pub(crate) name: String,
+    pub(crate) replaces: Vec<String>,
+    pub(crate) is_shadow: bool,
+    pub(crate) is_quota: bool,
+    pub(crate) metadata: Option<prost_types::Struct>,
+    pub(crate) origin: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Allowance {
+    Fixed(Quota),
+    Unlimited,
+    FromTheCall,
+}
+
+impl Rule {
+    /// What stands for the limits that a domain's descriptors bring with them.
+    pub(super) fn for_own_limits(domain: &str, origin: String) -> Self {
+        Self {
+            limit: limit_name(&format!("{domain}.own-limit"), None),
+            allowance: Allowance::FromTheCall,
+            fallback: Fallback::Local,
+            name: String::new(),
+            replaces: Vec::new(),
+            is_shadow: false,
+            is_quota: false,
+            metadata: None,
+            origin,
+        }
+    }
+
+    /// What its buckets, metrics and log lines are named: the rule's `name`, or else its domain
+    /// and keys, with a hash in place of any values. Rules may share one.
+    pub fn limit(&self) -> &str {
+        &self.limit
+    }
+
+    /// `None` for `DOMAIN.own-limit`, which stands for the limits that descriptors bring with them.
+    pub fn quota(&self) -> Option<Quota> {
+        match self.allowance {
+            Allowance::Fixed(quota) => Some(quota),
+            Allowance::Unlimited | Allowance::FromTheCall => None,
+        }
+    }
+
+    /// Whether it only reports.
+    pub fn is_shadow(&self) -> bool {
+        self.is_shadow
+    }
+
+    /// Its file and line.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub(crate) fn bucket(&self, identity: Identity, quota: Quota) -> Result<Bucket, ConfigError> {
+        Ok(Bucket::new(&self.limit, identity, quota)?.fallback(self.fallback))
+    }
+}
+
+/// The fixed window that `requests_per_unit` and `unit` mean.
+pub(crate) fn counter(requests: u32, unit: Unit, options: &Options) -> Option<Quota> {
+    let quota = match unit {
+        Unit::Month if options.calendar_months => Quota::per_month(requests.into()),
+        Unit::Second => Quota::per_second(u64::from(requests).min(MAX_A_SECOND)),
+        _ => Quota::new(requests.into(), unit.period()?),
+    };
+    Some(quota.counter())
+}
+
+/// `wanted` if it can name a bucket. Otherwise as much of it as can, and a hash that tells it
+/// from others. `secret` tells it from others too, and goes only into the hash.
+pub(super) fn limit_name(wanted: &str, secret: Option<&str>) -> String {
+    let fits = |letter: char| letter.is_ascii_alphanumeric() || "-_.:".contains(letter);
+    if secret.is_none() && wanted.len() <= MAX_NAME && wanted.chars().all(fits) {
+        return wanted.to_owned();
+    }
+    let letters = wanted.chars().map(|letter| if fits(letter) { letter } else { '_' });
+    let mut name: String = letters.take(MAX_NAME - 1 - 2 * HASH_BYTES).chain(['-']).collect();
+    let hash =
+        Sha256::new().chain_update(wanted).chain_update(secret.unwrap_or_default()).finalize();
+    for byte in &hash[..HASH_BYTES] {
+        let _ = write!(name, "{byte:02x}");
+    }
+    name
+}
