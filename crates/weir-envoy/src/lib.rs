@@ -4,4 +4,7 @@ mod options;
 mod proto;
 mod rules;
 
-pub use crate::options::Options;
+pub use crate::{
+    options::Options,
+    rules::{Rule, Rules, RulesError},
+};
