@@ -1,5 +1,8 @@
 //! Envoy's rate limit service, on [tower-weir](tower_weir).
 
+mod answer;
+mod call;
+mod metadata;
 mod options;
 mod proto;
 mod rules;

@@ -1,0 +1,160 @@
+//! Finding each descriptor's rule, and counting its hits.
+
+use futures_util::future::{join, join_all};
+use tower_weir::{Check, Decision, Limiter, Verdict};
+
+use crate::{
+    proto::{Call, Descriptor},
+    rules::{Allowance, Rule, Rules, counter},
+};
+
+pub(crate) const MAX_CALL_BYTES: usize = 4 << 20;
+const MAX_DESCRIPTORS: usize = 256;
+const MAX_ENTRIES: usize = 64;
+
+/// What became of one descriptor.
+pub(crate) enum Outcome<'a> {
+    /// No rule matches it, or its rule is replaced.
+    NoLimit,
+    Unlimited,
+    Counted(Counted<'a>),
+}
+
+pub(crate) struct Counted<'a> {
+    pub(crate) rule: &'a Rule,
+    pub(crate) decision: &'a Decision,
+    /// Shadows and negative hits never are.
+    pub(crate) is_over: bool,
+}
+
+/// A call's descriptors, each with its rule if it has one.
+pub(crate) struct Plan<'a> {
+    rules: &'a Rules,
+    steps: Vec<Option<Step<'a>>>,
+}
+
+struct Step<'a> {
+    rule: &'a Rule,
+    /// `None` if the rule is unlimited.
+    check: Option<Check>,
+    /// For negative hits, which are followed by a look.
+    given_back: Option<u64>,
+}
+
+/// The decisions of a plan's checks, each in the order of the descriptors.
+pub(crate) struct Decided {
+    together: Option<Verdict>,
+    apart: Vec<Verdict>,
+}
+
+impl<'a> Plan<'a> {
+    /// An error is the cause, with nothing of the call in it.
+    pub(crate) fn of(call: &Call, rules: &'a Rules) -> Result<Self, String> {
+        check_bounds(call)?;
+        let steps = call.descriptors.iter().map(|descriptor| Step::of(call, descriptor, rules));
+        let mut steps = steps.collect::<Result<Vec<_>, _>>()?;
+        let replaced: Vec<&String> =
+            steps.iter().flatten().flat_map(|step| &step.rule.replaces).collect();
+        for step in &mut steps {
+            step.take_if(|step| step.check.is_some() && replaced.contains(&&step.rule.name));
+        }
+        Ok(Self { rules, steps })
+    }
+
+    /// Each descriptor counts whatever becomes of the others, unless the options say otherwise.
+    /// They all leave for Redis at once.
+    pub(crate) async fn decide(&self, limiter: &Limiter) -> Decided {
+        let (mut together, mut apart) = (Vec::new(), Vec::new());
+        for step in self.steps.iter().flatten() {
+            let Some(check) = step.check.clone() else { continue };
+            if let Some(tokens) = step.given_back {
+                limiter.give_back(check.bucket(), tokens);
+            }
+            if self.goes_with_the_others(step) {
+                together.push(check);
+            } else {
+                apart.push(limiter.check_all([check]));
+            }
+        }
+        if together.is_empty() {
+            return Decided { together: None, apart: join_all(apart).await };
+        }
+        let (together, apart) = join(Box::pin(limiter.check_all(together)), join_all(apart)).await;
+        Decided { together: Some(together), apart }
+    }
+
+    /// One for each descriptor.
+    pub(crate) fn outcomes(&self, decided: &'a Decided) -> Vec<Outcome<'a>> {
+        let mut together = decided.together.iter().flat_map(Verdict::decisions);
+        let mut apart = decided.apart.iter().flat_map(Verdict::decisions);
+        let outcome = |step: &Option<Step<'a>>| {
+            let Some(step) = step else { return Outcome::NoLimit };
+            if step.check.is_none() {
+                return Outcome::Unlimited;
+            }
+            let decision =
+                if self.goes_with_the_others(step) { together.next() } else { apart.next() };
+            decision.map_or(Outcome::NoLimit, |decision| {
+                let is_over = !decision.is_allowed() && step.can_be_over();
+                Outcome::Counted(Counted { rule: step.rule, decision, is_over })
+            })
+        };
+        self.steps.iter().map(outcome).collect()
+    }
+
+    /// Whether it is one of those that are all counted, or none: it can deny the call by itself.
+    fn goes_with_the_others(&self, step: &Step<'_>) -> bool {
+        let options = &self.rules.options;
+        options.stop_counting_when_over
+            && step.can_be_over()
+            && !step.rule.is_quota
+            && !options.quota_mode
+    }
+}
+
+impl<'a> Step<'a> {
+    fn of(call: &Call, descriptor: &Descriptor, rules: &'a Rules) -> Result<Option<Self>, String> {
+        let Some((rule, identity)) = rules.of(&call.domain, descriptor) else { return Ok(None) };
+        let quota = match rule.allowance {
+            Allowance::Unlimited => return Ok(Some(Self { rule, check: None, given_back: None })),
+            Allowance::Fixed(quota) => quota,
+            Allowance::FromTheCall => {
+                let quota = descriptor
+                    .limit
+                    .and_then(|own| counter(own.requests_per_unit, own.unit(), &rules.options));
+                quota.ok_or("a descriptor's own limit has no known unit")?
+            }
+        };
+        let bucket = rule.bucket(identity, quota).map_err(|error| error.to_string())?;
+        let hits = descriptor.hits_addend.unwrap_or(call.hits_addend.max(1).into());
+        let given_back = descriptor.is_negative_hits.then_some(hits);
+        let mut step = Self { rule, check: None, given_back };
+        // Under `SHADOW_MODE` a descriptor is still told as over, but nobody is denied.
+        let only_reports = !step.can_be_over()
+            || (rules.options.shadow_mode && !rules.options.stop_counting_when_over);
+        step.check = Some(
+            Check::new(bucket, if given_back.is_some() { 0 } else { hits }).shadow(only_reports),
+        );
+        Ok(Some(step))
+    }
+
+    fn can_be_over(&self) -> bool {
+        !self.rule.is_shadow && self.given_back.is_none()
+    }
+}
+
+fn check_bounds(call: &Call) -> Result<(), String> {
+    if call.domain.is_empty() {
+        return Err("rate limit domain must not be empty".to_owned());
+    }
+    if call.descriptors.is_empty() {
+        return Err("rate limit descriptor list must not be empty".to_owned());
+    }
+    if call.descriptors.len() > MAX_DESCRIPTORS {
+        return Err(format!("a call has more than {MAX_DESCRIPTORS} descriptors"));
+    }
+    if call.descriptors.iter().any(|descriptor| descriptor.entries.len() > MAX_ENTRIES) {
+        return Err(format!("a descriptor has more than {MAX_ENTRIES} entries"));
+    }
+    Ok(())
+}
