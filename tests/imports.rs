@@ -24,6 +24,11 @@ fn the_gateway_has_no_import_circle() {
 }
 
 #[test]
+fn the_envoy_service_has_no_import_circle() {
+    assert_no_circle(&imports(&sources("weir-envoy"), "lib.rs"));
+}
+
+#[test]
 fn the_library_has_no_import_circle() {
     assert_no_circle(&imports(&sources("tower-weir"), "lib.rs"));
 }

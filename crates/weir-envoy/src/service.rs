@@ -1,0 +1,227 @@
+//! The routes: `ShouldRateLimit`, gRPC health, `/healthcheck` and `/json`.
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use tonic::{Status, body::Body, server::Grpc};
+use tonic_health::{
+    ServingStatus,
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
+};
+use tonic_prost::ProstCodec;
+use tower::{Service, service_fn};
+use tower_weir::{Decision, Limiter};
+
+use crate::{
+    Rules,
+    answer::answer,
+    call::{MAX_CALL_BYTES, Outcome, Plan},
+    json, metadata,
+    proto::{Answer, Call, Code},
+};
+
+const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+const HEALTH: &str = "/grpc.health.v1.Health/";
+/// The whole server, and the name that probes of envoyproxy/ratelimit ask for.
+const HEALTH_NAMES: [&str; 2] = ["", "ratelimit"];
+
+type Hook<T> = Arc<dyn Fn(&T) + Send + Sync>;
+
+/// Answers Envoy's `ShouldRateLimit` (v3), gRPC health checks, `GET /healthcheck` and
+/// `POST /json`. Clones are cheap, and share their rules.
+///
+/// It is healthy without Redis too, since it still limits. A call may have 256 descriptors of 64
+/// entries each, and 4 MiB in all. Envoy waits 20 ms by default, so give the limiter a shorter
+/// [timeout](tower_weir::LimiterBuilder::timeout) than that.
+#[derive(Clone)]
+pub struct EnvoyService(Arc<Shared>);
+
+#[derive(Clone)]
+struct Shared {
+    limiter: Limiter,
+    rules: Arc<ArcSwap<Rules>>,
+    health: HealthReporter,
+    on_decision: Option<Hook<Decision>>,
+    on_refusal: Option<Hook<str>>,
+}
+
+impl EnvoyService {
+    /// A service that counts in `limiter`.
+    pub fn new(limiter: Limiter, rules: Rules) -> Self {
+        let health = HealthReporter::new();
+        for name in HEALTH_NAMES {
+            // Nothing else holds its lock yet.
+            tokio::task::unconstrained(health.set_service_status(name, ServingStatus::Serving))
+                .now_or_never();
+        }
+        Self(Arc::new(Shared {
+            limiter,
+            rules: Arc::new(ArcSwap::from_pointee(rules)),
+            health,
+            on_decision: None,
+            on_refusal: None,
+        }))
+    }
+
+    /// Calls `hook` for each descriptor that has a limit.
+    #[must_use]
+    pub fn on_decision(mut self, hook: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).on_decision = Some(Arc::new(hook));
+        self
+    }
+
+    /// Calls `hook` with the cause, for each call that is malformed or out of bounds. Envoy lets
+    /// such a request through, unless it has `failure_mode_deny`.
+    #[must_use]
+    pub fn on_refusal(mut self, hook: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).on_refusal = Some(Arc::new(hook));
+        self
+    }
+
+    /// Puts other rules in force, here and in all clones. Counts carry over.
+    pub fn replace(&self, rules: Rules) {
+        self.0.rules.store(Arc::new(rules));
+    }
+
+    async fn judge(&self, call: &Call) -> Result<Answer, String> {
+        let rules = self.0.rules.load_full();
+        let plan = Plan::of(call, &rules).inspect_err(|cause| self.note_refusal(cause))?;
+        let decided = plan.decide(&self.0.limiter).await;
+        let outcomes = plan.outcomes(&decided);
+        for outcome in &outcomes {
+            if let (Some(hook), Outcome::Counted(counted)) = (&self.0.on_decision, outcome) {
+                hook(counted.decision);
+            }
+        }
+        let dynamic_metadata =
+            rules.options.dynamic_metadata.then(|| metadata::of(call, &outcomes));
+        Ok(Answer { dynamic_metadata, ..answer(&outcomes, &rules.options) })
+    }
+
+    fn note_refusal(&self, cause: &str) {
+        if let Some(hook) = &self.0.on_refusal {
+            hook(cause);
+        }
+    }
+
+    async fn answer_grpc(self, request: Request<Body>) -> Response<Body> {
+        let service = &self;
+        let method = service_fn(|call: tonic::Request<Call>| async move {
+            service
+                .judge(call.get_ref())
+                .await
+                .map(tonic::Response::new)
+                .map_err(Status::invalid_argument)
+        });
+        let response = Grpc::new(ProstCodec::new())
+            .max_decoding_message_size(MAX_CALL_BYTES)
+            .unary(method, request)
+            .await;
+        if response
+            .extensions()
+            .get::<Status>()
+            .is_some_and(|status| status.code() == tonic::Code::OutOfRange)
+        {
+            self.note_refusal("a call is larger than 4 MiB");
+        }
+        response
+    }
+
+    async fn answer_json(self, request: Request<Body>) -> Response<Body> {
+        let body = match Limited::new(request.into_body(), MAX_CALL_BYTES).collect().await {
+            Ok(body) => body.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return plain(StatusCode::PAYLOAD_TOO_LARGE, "a call is larger than 4 MiB\n");
+            }
+            Err(_) => return plain(StatusCode::BAD_REQUEST, "the body was cut off\n"),
+        };
+        let answer = match json::call(&body) {
+            Ok(call) => self.judge(&call).await,
+            Err(error) => Err(error.to_string()),
+        };
+        match answer {
+            Ok(answer) => {
+                let is_over = answer.overall_code() == Code::OverLimit;
+                let status = if is_over { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+                typed(status, "application/json", json::answer(&answer))
+            }
+            Err(cause) => plain(StatusCode::BAD_REQUEST, cause + "\n"),
+        }
+    }
+}
+
+impl<B> Service<Request<B>> for EnvoyService
+where
+    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let request = request.map(Body::new);
+        let is_grpc = || {
+            request
+                .headers()
+                .get(CONTENT_TYPE)
+                .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+        };
+        let response = match request.uri().path() {
+            SHOULD_RATE_LIMIT => return self.clone().answer_grpc(request).map(Ok).boxed(),
+            "/json" if request.method() == Method::POST => {
+                return self.clone().answer_json(request).map(Ok).boxed();
+            }
+            "/json" => plain(StatusCode::METHOD_NOT_ALLOWED, "/json takes POST\n"),
+            "/healthcheck" => plain(StatusCode::OK, "OK"),
+            path if path.starts_with(HEALTH) => {
+                return HealthServer::new(HealthService::from_health_reporter(
+                    self.0.health.clone(),
+                ))
+                .call(request);
+            }
+            _ if is_grpc() => {
+                let cause =
+                    "only envoy.service.ratelimit.v3 is served; set transport_api_version: V3";
+                self.note_refusal(cause);
+                Status::unimplemented(cause).into_http()
+            }
+            _ => plain(StatusCode::NOT_FOUND, "there are /healthcheck and POST /json\n"),
+        };
+        std::future::ready(Ok(response)).boxed()
+    }
+}
+
+impl fmt::Debug for EnvoyService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EnvoyService")
+            .field("limiter", &self.0.limiter)
+            .field("rules", &self.0.rules.load())
+            .finish()
+    }
+}
+
+fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
+    typed(status, "text/plain; charset=utf-8", text)
+}
+
+fn typed(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(Body::new(Full::new(body.into())));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
