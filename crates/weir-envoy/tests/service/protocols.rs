@@ -1,0 +1,94 @@
+use std::sync::{Arc, Mutex};
+
+use http::Request;
+use serde_json::{Value, json};
+use tonic::Code;
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
+
+use crate::support::*;
+
+/// A field of bytes, in protobuf's encoding.
+fn field(tag: u8, bytes: &[u8]) -> Vec<u8> {
+    let mut field = vec![tag << 3 | 2];
+    prost::encode_length_delimiter(bytes.len(), &mut field).unwrap();
+    [field, bytes.to_vec()].concat()
+}
+
+fn grpc(version: &str, value: &[u8]) -> Request<Vec<u8>> {
+    let entry = [field(1, b"a"), field(2, value)].concat();
+    let call = [field(1, b"shop"), field(2, &field(1, &entry))].concat();
+    let frame = [&[0], &u32::try_from(call.len()).unwrap().to_be_bytes()[..], &call].concat();
+    let path = format!("/envoy.service.ratelimit.{version}.RateLimitService/ShouldRateLimit");
+    Request::post(path).header("content-type", "application/grpc").body(frame).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn grpc_has_envoy_s_field_numbers_and_takes_values_that_are_not_text() {
+    let service = serve("- { key: a, rate: 2/min }");
+    let response = send(&service, grpc("v3", b"\xff\0")).await.into_body();
+    assert_eq!(response.trailers().unwrap()["grpc-status"], "0");
+    let status = [&[8, 1][..], &field(2, &[8, 2, 16, 2]), &[24, 1], &field(4, &[8, 30])].concat();
+    assert_eq!(response.to_bytes()[5..], [vec![8, 1], field(2, &status)].concat());
+}
+
+#[tokio::test]
+async fn it_is_healthy_by_both_protocols() {
+    let service = serve("");
+    let response = send(&service, Request::get("/healthcheck").body("").unwrap()).await;
+    assert_eq!((response.status().as_u16(), response.into_body().to_bytes()), (200, "OK".into()));
+    let mut client = HealthClient::new(service);
+    let mut check = async |name: &str| {
+        client
+            .check(HealthCheckRequest { service: name.to_owned() })
+            .await
+            .map(|answer| answer.get_ref().status())
+            .map_err(|status| status.code())
+    };
+    assert_eq!([check("").await, check("ratelimit").await], [Ok(ServingStatus::Serving); 2]);
+    assert_eq!(check("other").await, Err(Code::NotFound));
+}
+
+#[tokio::test]
+async fn a_call_out_of_bounds_is_refused_with_the_cause_and_counts_nothing() {
+    let causes = Arc::new(Mutex::new(String::new()));
+    let told = causes.clone();
+    let service = serve("- { key: a, rate: 300/day }")
+        .on_refusal(move |cause| told.lock().unwrap().push_str(cause));
+    let call = |descriptors: Vec<Value>| json!({ "domain": "shop", "descriptors": descriptors });
+    for (call, cause) in [
+        (json!({ "descriptors": [descriptor("a=1")] }), "domain must not be empty"),
+        (call(vec![]), "descriptor list must not be empty"),
+        (call(vec![descriptor("a=1"); 257]), "more than 256 descriptors"),
+        (call(vec![descriptor("a=1"), descriptor(&"a=1 ".repeat(65))]), "more than 64 entries"),
+    ] {
+        let (status, body) = post(&service, call).await;
+        assert!(
+            status == 400 && body.contains(cause) && causes.lock().unwrap().contains(cause),
+            "{body}"
+        );
+    }
+    for (request, code, cause) in
+        [(grpc("v3", &vec![b'x'; 4 << 20]), "11", "4 MiB"), (grpc("v2", b"1"), "12", "V3")]
+    {
+        assert_eq!(send(&service, request).await.headers()["grpc-status"], code);
+        assert!(causes.lock().unwrap().contains(cause));
+    }
+    assert!(ask(&service, &["a=1"; 256]).await.ends_with(" 44"));
+}
+
+#[tokio::test]
+async fn malformed_json_is_the_caller_s_mistake() {
+    let service = serve("");
+    for body in [
+        "",
+        "[1]",
+        r#"{"domian":"shop"}"#,
+        r#"{"domain":"shop","hitsAddend":-1}"#,
+        &"[".repeat(10_000),
+    ] {
+        assert_eq!(post(&service, body).await.0, 400, "{body:.40}");
+    }
+    assert_eq!(post(&service, " ".repeat(5 << 20)).await.0, 413);
+}
