@@ -1,13 +1,10 @@
 //! Serving: from the flags to a drained exit.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::{
-    runtime::{Builder, Runtime},
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tower::Layer;
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 
@@ -15,17 +12,15 @@ use crate::{
     access_log::{self, AccessLog},
     admin::{Admin, LimitRow, Loaded, Status, recorder},
     commands::print,
-    config::{Config, Flags, ServerConfig},
+    config::{Config, Flags},
     cors::Cors,
     failure::Failure,
     logging::{self, DenialLog, Log, LogFormat},
+    process,
     proxy::Proxy,
     reload::{self, Reloaded, Snapshot},
     server::Server,
 };
-
-const REDIS_AT_START: Duration = Duration::from_secs(1);
-const REDIS_AT_EXIT: Duration = Duration::from_secs(2);
 
 /// All that serves requests: the limits, and the proxy behind them.
 struct Gateway {
@@ -42,7 +37,7 @@ struct Gateway {
 
 pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
     let log = logging::init(log_format);
-    survive_hangups().map_err(Failure::Runtime)?;
+    process::survive_hangups().map_err(Failure::Runtime)?;
     // Read before the config is loaded, so that an edit between the two is reloaded.
     let loaded = flags.config.as_deref().map(Snapshot::of).unwrap_or_default();
     let config = Config::load(&flags).map_err(Failure::Input)?;
@@ -50,7 +45,7 @@ pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
         config.admin.map(|_| recorder::install()).transpose().map_err(Failure::Runtime)?;
     let gateway = Gateway::new(flags, config).map_err(Failure::Input)?;
 
-    let runtime = build_runtime(&gateway.config.server).map_err(Failure::Runtime)?;
+    let runtime = process::build_runtime(&gateway.config.server).map_err(Failure::Runtime)?;
     let outcome = runtime.block_on(gateway.serve(loaded, metrics, &log));
     // Without waiting for a DNS look-up that hangs.
     runtime.shutdown_background();
@@ -77,13 +72,10 @@ impl Gateway {
         metrics: Option<PrometheusHandle>,
         log: &Log,
     ) -> Result<()> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let stop = process::stop_signal()?;
         let hangups = signal(SignalKind::hangup())?;
-        raise_file_limit(&self.config.server);
-        if let Err(error) = self.limiter.ready(REDIS_AT_START).await {
-            tracing::warn!(cause = %error, "starting without Redis");
-        }
+        process::raise_file_limit(&self.config.server);
+        process::connect(&self.limiter).await;
 
         let keeps_case = self.config.proxy.preserve_header_case;
         let server = Server::bind(
@@ -103,18 +95,9 @@ impl Gateway {
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
         let (config_file, status) = (self.flags.config.clone(), self.status.clone());
         tokio::spawn(reload::watch(config_file, loaded, hangups, status, move || self.reload()));
-        let stop = async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            tracing::info!("draining");
-        };
         tokio::spawn(server.serve(service, stop)).await?;
         proxy.close_tunnels().await;
-        if let Err(error) = limiter.flush(REDIS_AT_EXIT).await {
-            tracing::warn!(cause = %error, "exiting before Redis has heard of all that was spent");
-        }
+        process::flush(&limiter).await;
         Ok(())
     }
 
@@ -158,34 +141,6 @@ fn in_force(config: &Config, policy: &Policy) -> Loaded {
     };
     let limits = config.policy.limits().iter().filter_map(row).collect();
     Loaded { limits, shows_clients: config.policy.shows_clients() }
-}
-
-/// Long lists take seconds to load, and until it has a handler `SIGHUP` ends a process.
-/// tokio's handler stays when its runtime has gone.
-fn survive_hangups() -> Result<()> {
-    let runtime = Builder::new_current_thread().enable_io().build()?;
-    Ok(runtime.block_on(async { signal(SignalKind::hangup()).map(drop) })?)
-}
-
-fn build_runtime(server: &ServerConfig) -> Result<Runtime> {
-    let runtime = match server.workers.map(|workers| usize::from(workers.get())) {
-        Some(1) => Builder::new_current_thread().enable_all().build(),
-        Some(workers) => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
-        None => Builder::new_multi_thread().enable_all().build(),
-    };
-    Ok(runtime?)
-}
-
-/// A connection takes two files, with its upstream's.
-fn raise_file_limit(server: &ServerConfig) {
-    let wanted = 2 * u64::from(server.max_connections.get()) + 1_024;
-    match rlimit::increase_nofile_limit(wanted) {
-        Ok(files) if files < 2 * u64::from(server.max_connections.get()) => {
-            tracing::warn!(files, wanted, "the limit on open files is too low for max_connections");
-        }
-        Ok(_) => {}
-        Err(error) => tracing::warn!(%error, "cannot raise the limit on open files"),
-    }
 }
 
 fn announce(config: &Config, mut address: SocketAddr, flags: &Flags) {

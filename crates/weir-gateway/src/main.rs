@@ -11,10 +11,12 @@ mod failure;
 mod gateway;
 mod hop_by_hop;
 mod logging;
+mod process;
 mod proxy;
 mod reload;
 mod response;
 mod rows;
+mod rpc;
 mod server;
 
 use std::process::ExitCode;

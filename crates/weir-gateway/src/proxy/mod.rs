@@ -7,7 +7,7 @@ mod headers;
 mod http1;
 mod http2;
 mod meter;
-mod rpc;
+
 mod socket;
 mod spare;
 mod stream_place;

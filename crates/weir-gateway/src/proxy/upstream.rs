@@ -19,12 +19,13 @@ use super::{
     error::ForwardError,
     http1::Http1Pool,
     http2::Http2Pool,
-    rpc,
     spare::Spare,
     upload::{Source, Upload},
 };
+
 use crate::{
     config::{ProxyConfig, UpstreamUrl},
+    rpc,
     server::RequestBody,
 };
 

@@ -11,7 +11,7 @@ fn has_type(request: &Parts, start: &str) -> bool {
     kind.starts_with(start.as_bytes())
 }
 
-pub(super) fn needs_http2(request: &Parts) -> bool {
+pub(crate) fn needs_http2(request: &Parts) -> bool {
     request.version == Version::HTTP_2
         && has_type(request, "application/grpc")
         && !has_type(request, "application/grpc-web")
@@ -19,7 +19,7 @@ pub(super) fn needs_http2(request: &Parts) -> bool {
 
 /// How long the caller says it will wait. Many servers send a stream's headers
 /// only with its first message.
-pub(super) fn deadline(request: &Parts) -> Option<Duration> {
+pub(crate) fn deadline(request: &Parts) -> Option<Duration> {
     let header = |name| request.headers.get(name)?.to_str().ok();
     let (count, unit) = if has_type(request, "application/grpc") {
         let text = header("grpc-timeout")?;

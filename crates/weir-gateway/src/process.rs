@@ -1,0 +1,68 @@
+//! A serving process's start and end, whatever it serves.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+};
+use tower_weir::Limiter;
+
+use crate::config::ServerConfig;
+
+const REDIS_AT_START: Duration = Duration::from_secs(1);
+const REDIS_AT_EXIT: Duration = Duration::from_secs(2);
+
+/// Long lists take seconds to load, and until it has a handler `SIGHUP` ends a process.
+/// tokio's handler stays when its runtime has gone.
+pub(crate) fn survive_hangups() -> Result<()> {
+    let runtime = Builder::new_current_thread().enable_io().build()?;
+    Ok(runtime.block_on(async { signal(SignalKind::hangup()).map(drop) })?)
+}
+
+pub(crate) fn build_runtime(server: &ServerConfig) -> Result<Runtime> {
+    let runtime = match server.workers.map(|workers| usize::from(workers.get())) {
+        Some(1) => Builder::new_current_thread().enable_all().build(),
+        Some(workers) => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+        None => Builder::new_multi_thread().enable_all().build(),
+    };
+    Ok(runtime?)
+}
+
+/// A connection takes two files, with its upstream's.
+pub(crate) fn raise_file_limit(server: &ServerConfig) {
+    let wanted = 2 * u64::from(server.max_connections.get()) + 1_024;
+    match rlimit::increase_nofile_limit(wanted) {
+        Ok(files) if files < 2 * u64::from(server.max_connections.get()) => {
+            tracing::warn!(files, wanted, "the limit on open files is too low for max_connections");
+        }
+        Ok(_) => {}
+        Err(error) => tracing::warn!(%error, "cannot raise the limit on open files"),
+    }
+}
+
+/// Ends on `SIGTERM` or `SIGINT`, which from now on do not end the process.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("draining");
+    })
+}
+
+pub(crate) async fn connect(limiter: &Limiter) {
+    if let Err(error) = limiter.ready(REDIS_AT_START).await {
+        tracing::warn!(cause = %error, "starting without Redis");
+    }
+}
+
+pub(crate) async fn flush(limiter: &Limiter) {
+    if let Err(error) = limiter.flush(REDIS_AT_EXIT).await {
+        tracing::warn!(cause = %error, "exiting before Redis has heard of all that was spent");
+    }
+}
