@@ -8,6 +8,7 @@ mod distance;
 mod early_answers;
 mod explain;
 mod fleet;
+mod forward_auth;
 mod imports;
 mod incidents;
 mod lifecycle;

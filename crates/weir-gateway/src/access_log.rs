@@ -28,12 +28,19 @@ pub(crate) struct AccessLine {
     path: String,
     started: Instant,
     status: Option<StatusCode>,
-    denied_by: DeniedBy,
+    notes: Notes,
 }
 
 /// Goes with the request, for the limits to fill in.
 #[derive(Clone, Debug, Default)]
-struct DeniedBy(Arc<OnceLock<String>>);
+struct Notes(Arc<Noted>);
+
+#[derive(Debug, Default)]
+struct Noted {
+    denied_by: OnceLock<String>,
+    /// The method and path that a forward-auth call is about.
+    described: OnceLock<(Method, String)>,
+}
 
 impl AccessLog {
     pub(crate) fn set(&self, is_on: bool) {
@@ -44,14 +51,14 @@ impl AccessLog {
         if !self.0.load(Relaxed) {
             return None;
         }
-        let denied_by = DeniedBy::default();
-        request.extensions_mut().insert(denied_by.clone());
+        let notes = Notes::default();
+        request.extensions_mut().insert(notes.clone());
         Some(Box::new(AccessLine {
             method: request.method().clone(),
             path: shortened(request.uri().path()),
             started: Instant::now(),
             status: None,
-            denied_by,
+            notes,
         }))
     }
 }
@@ -60,9 +67,16 @@ impl AccessLog {
 pub(crate) fn note_denial(request: &Parts, decisions: &[Decision]) {
     let denies = |decision: &&Decision| !decision.is_allowed() && !decision.is_shadow();
     if let Some(denial) = decisions.iter().find(denies)
-        && let Some(DeniedBy(limit)) = request.extensions.get()
+        && let Some(Notes(notes)) = request.extensions.get()
     {
-        limit.get_or_init(|| denial.bucket().name().to_owned());
+        notes.denied_by.get_or_init(|| denial.bucket().name().to_owned());
+    }
+}
+
+/// Makes the line of a forward-auth call that of the request which it describes.
+pub(crate) fn note_described(request: &Parts) {
+    if let Some(Notes(notes)) = request.extensions.get() {
+        notes.described.get_or_init(|| (request.method.clone(), shortened(request.uri.path())));
     }
 }
 
@@ -74,13 +88,12 @@ impl AccessLine {
 
 impl Drop for AccessLine {
     fn drop(&mut self) {
-        tracing::info!(
-            target: TARGET,
-            method = shortened(self.method.as_str()),
-            path = self.path,
+        let described = self.notes.0.described.get().map(|(method, path)| (method, path));
+        let (method, path) = described.unwrap_or((&self.method, &self.path));
+        tracing::info!( target: TARGET, method = shortened(method.as_str()), path,
             status = self.status.map_or(HUNG_UP, u16::from),
             duration_ms = self.started.elapsed().as_micros() as f64 / 1_000.0,
-            limit = self.denied_by.0.get(),
+            limit = self.notes.0.denied_by.get(),
             "request",
         );
     }

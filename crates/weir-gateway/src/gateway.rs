@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{SignalKind, signal};
-use tower::Layer;
+use tower::{Layer, service_fn};
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     config::{Config, Flags},
     cors::Cors,
     failure::Failure,
+    forward_auth::{self, ForwardAuth},
     logging::{self, DenialLog, Log, LogFormat},
     process,
     proxy::Proxy,
@@ -31,6 +32,7 @@ struct Gateway {
     cors: Cors,
     layer: RateLimitLayer,
     proxy: Proxy,
+    forward_auth: ForwardAuth,
     access_log: AccessLog,
     status: Status,
 }
@@ -58,12 +60,13 @@ impl Gateway {
         let policy = build_policy(&config, &limiter)?;
         let proxy = Proxy::new(&config, policy.clone(), limiter.clone())?;
         let status = Status::new(in_force(&config, &policy));
+        let forward_auth = ForwardAuth::new(policy.clone());
         let layer = RateLimitLayer::new(limiter.clone(), policy);
         let access_log = AccessLog::default();
         access_log.set(config.access_log);
         let cors = Cors::default();
         cors.replace(config.policy.cors_layer()?);
-        Ok(Self { flags, config, limiter, cors, layer, proxy, access_log, status })
+        Ok(Self { flags, config, limiter, cors, layer, proxy, forward_auth, access_log, status })
     }
 
     async fn serve(
@@ -91,11 +94,16 @@ impl Gateway {
         }
         announce(&self.config, server.address(), &self.flags);
 
-        let service = self.cors.around(self.layer.layer(self.proxy.clone()));
+        let serving = if self.config.forward_auth {
+            let limits = self.cors.around(self.layer.layer(service_fn(forward_auth::allow)));
+            tokio::spawn(server.serve(self.forward_auth.around(limits), stop))
+        } else {
+            tokio::spawn(server.serve(self.cors.around(self.layer.layer(self.proxy.clone())), stop))
+        };
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
         let (config_file, status) = (self.flags.config.clone(), self.status.clone());
         tokio::spawn(reload::watch(config_file, loaded, hangups, status, move || self.reload()));
-        tokio::spawn(server.serve(service, stop)).await?;
+        serving.await?;
         proxy.close_tunnels().await;
         process::flush(&limiter).await;
         Ok(())
@@ -103,16 +111,17 @@ impl Gateway {
 
     /// Loads the config again, and applies what can change without a restart.
     fn reload(&self) -> Result<Reloaded> {
-        let config = Config::load(&self.flags)?;
+        let mut config = Config::load(&self.flags)?;
+        let needs_restart = config.needs_restart(&self.config);
+        // The limits must suit the mode that is running.
+        config.forward_auth = self.config.forward_auth;
         let policy = build_policy(&config, &self.limiter)?;
         self.cors.replace(config.policy.cors_layer()?);
         self.layer.replace(policy.clone());
         self.proxy.reload(&config, policy.clone());
+        self.forward_auth.reload(policy.clone());
         self.access_log.set(config.access_log);
-        Ok(Reloaded {
-            loaded: in_force(&config, &policy),
-            needs_restart: config.needs_restart(&self.config),
-        })
+        Ok(Reloaded { loaded: in_force(&config, &policy), needs_restart })
     }
 }
 

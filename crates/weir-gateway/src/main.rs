@@ -8,6 +8,7 @@ mod config;
 mod cors;
 mod explain;
 mod failure;
+mod forward_auth;
 mod gateway;
 mod hop_by_hop;
 mod logging;

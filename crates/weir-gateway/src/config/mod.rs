@@ -7,6 +7,7 @@ mod connections;
 mod document;
 mod environment;
 mod flags;
+mod forward_auth;
 mod mistakes;
 mod redis;
 mod values;
@@ -22,9 +23,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
-use tower_weir::{
-    ConfigError, Limiter, LimiterBuilder, Policy, PolicyBuilder, config::PolicyConfig,
-};
+use tower_weir::{Limiter, LimiterBuilder, Policy, PolicyBuilder, config::PolicyConfig};
 
 pub(crate) use connections::{ProxyConfig, ServerConfig};
 use document::Document;
@@ -46,6 +45,8 @@ pub(crate) struct Config {
     pub(crate) admin: Option<Text<ListenAddress>>,
     /// The service to forward to. Without one, every request is answered 200.
     pub(crate) upstream: Option<Text<UpstreamUrl>>,
+    /// Decides on requests that nginx, Traefik or Caddy describes, and forwards nothing.
+    pub(crate) forward_auth: bool,
     /// The most buckets that are held in the process.
     pub(crate) local_capacity: NonZeroU32,
     /// The most requests that may wait for tokens at once.
@@ -84,6 +85,7 @@ impl Default for Config {
             listen: Text(ListenAddress(([127, 0, 0, 1], 8080).into())),
             admin: None,
             upstream: None,
+            forward_auth: false,
             local_capacity: const { NonZeroU32::new(100_000).unwrap() },
             max_waiters: 10_000,
             access_log: false,
@@ -201,14 +203,24 @@ impl Config {
         &self,
         add: impl FnOnce(PolicyBuilder) -> PolicyBuilder,
     ) -> Result<Policy> {
-        self.policy
+        let policy = self
+            .policy
             .builder()
-            .and_then(|policy| add(policy).build())
-            .map_err(|error| self.locate(error))
+            .and_then(|policy| add(policy).rpc_denials(!self.forward_auth).build());
+        let policy = policy.map_err(|error| self.locate(error.limit_index(), error))?;
+        if self.forward_auth {
+            forward_auth::check_settings(self.upstream.is_some(), &self.policy)
+                .map_err(|error| self.locate(None, error))?;
+            for (index, limit) in self.policy.limits().iter().enumerate() {
+                forward_auth::check_limit(limit, &policy)
+                    .map_err(|error| self.locate(Some(index), error))?;
+            }
+        }
+        Ok(policy)
     }
 
-    fn locate(&self, error: ConfigError) -> anyhow::Error {
-        let line = error.limit_index().and_then(|index| self.origin.limit_lines.get(index));
+    fn locate(&self, limit: Option<usize>, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        let line = limit.and_then(|index| self.origin.limit_lines.get(index));
         let line = line.map(|line| format!("line {line}"));
         let file = self.origin.file.as_ref().map(|file| file.display().to_string());
         line.into_iter().chain(file).fold(error.into(), anyhow::Error::context)
@@ -216,7 +228,8 @@ impl Config {
 
     /// A file that means the same, with its defaults spelled out and no password.
     pub(crate) fn effective(&self) -> Result<String> {
-        let policy = self.policy.effective().map_err(|error| self.locate(error))?;
+        let policy =
+            self.policy.effective().map_err(|error| self.locate(error.limit_index(), error))?;
         Ok(toml::to_string(&Whole { settings: self.clone(), policy })?)
     }
 
@@ -247,6 +260,7 @@ impl Config {
             ("listen", self.listen != running.listen),
             ("admin", self.admin != running.admin),
             ("upstream", self.upstream != running.upstream),
+            ("forward_auth", self.forward_auth != running.forward_auth),
             ("local_capacity", self.local_capacity != running.local_capacity),
             ("max_waiters", self.max_waiters != running.max_waiters),
             ("server", self.server != running.server),

@@ -1,0 +1,38 @@
+//! What does not go with `forward_auth`.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use tower_weir::{
+    Identity, Policy,
+    config::{LimitConfig, PolicyConfig},
+};
+
+pub(super) fn check_settings(has_upstream: bool, policy: &PolicyConfig) -> Result<()> {
+    ensure!(!has_upstream, "forward_auth forwards nothing, so it takes no upstream");
+    ensure!(
+        lists_any(policy, "trusted_proxies"),
+        "forward_auth needs trusted_proxies, with the address of the proxy that asks"
+    );
+    Ok(())
+}
+
+pub(super) fn check_limit(limit: &LimitConfig, policy: &Policy) -> Result<()> {
+    let bucket = policy.bucket(limit.name(), Identity::global());
+    for (key, is_set) in [
+        ("refund_on", lists_any(limit, "refund_on")),
+        ("settle_from", limit.settle_from().is_some()),
+        ("concurrent", bucket.is_some_and(|bucket| bucket.quota().is_concurrent())),
+    ] {
+        ensure!(
+            !is_set,
+            "limit {:?}: {key} needs to see the response, and with forward_auth the gateway does not",
+            limit.name()
+        );
+    }
+    Ok(())
+}
+
+fn lists_any(table: &impl Serialize, key: &str) -> bool {
+    serde_json::to_value(table)
+        .is_ok_and(|table| table[key].as_array().is_some_and(|list| !list.is_empty()))
+}

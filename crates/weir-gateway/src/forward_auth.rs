@@ -1,0 +1,170 @@
+//! `forward_auth`: deciding on a request that another proxy describes.
+//!
+//! The call is turned into that request before the limits see it. Only `X-Forwarded-*` is read:
+//! the proxies pass on an `X-Original-URI` that a client has made up.
+
+use std::{
+    convert::Infallible,
+    future::ready,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{
+    HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header::HOST,
+    request::Parts, uri::PathAndQuery,
+};
+use http_body_util::{Either, Full};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use tower::Service;
+use tower_weir::Policy;
+
+use crate::{access_log, logging::Sampler, response::plain};
+
+const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+/// What a proxy may let through in a target, and a URI cannot hold. Limits decode it again.
+const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Whose calls are believed, which a reload may change.
+#[derive(Clone)]
+pub(crate) struct ForwardAuth(Arc<Shared>);
+
+struct Shared {
+    policy: ArcSwap<Policy>,
+    mistakes: Sampler,
+}
+
+/// Why a call gets no verdict.
+enum Refusal {
+    Untrusted,
+    Lacks(HeaderName),
+    /// The client's doing.
+    Malformed(&'static str),
+}
+
+/// The answer to a call that the limits let through.
+pub(crate) fn allow<B>(
+    _: Request<B>,
+) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<B> {
+    ready(Ok(Response::default()))
+}
+
+impl ForwardAuth {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self(Arc::new(Shared {
+            policy: ArcSwap::from_pointee(policy),
+            mistakes: Sampler::default(),
+        }))
+    }
+
+    pub(crate) fn reload(&self, policy: Policy) {
+        self.0.policy.store(Arc::new(policy));
+    }
+
+    pub(crate) fn around<S>(&self, inner: S) -> Described<S> {
+        Described { forward_auth: self.clone(), inner }
+    }
+
+    fn refuse(&self, refusal: Refusal, call: &Parts) -> Response<Full<Bytes>> {
+        let fix = match refusal {
+            Refusal::Malformed(cause) => return plain(StatusCode::BAD_REQUEST, cause),
+            Refusal::Untrusted => {
+                "if this peer is your proxy, add its address to trusted_proxies".to_owned()
+            }
+            Refusal::Lacks(header) => format!(
+                "it lacks {header}; have the proxy set that, as in nginx's `proxy_set_header {header} {};`",
+                nginx_variable(&header)
+            ),
+        };
+        if let Some(skipped) = self.0.mistakes.sample() {
+            let peer =
+                call.extensions.get::<SocketAddr>().map(|peer| tracing::field::display(peer.ip()));
+            tracing::error!(peer, skipped, "a forward-auth call gets a 500: {fix}");
+        }
+        plain(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "forward-auth is not set up for this call; the gateway's log has the fix\n",
+        )
+    }
+}
+
+fn nginx_variable(header: &HeaderName) -> &'static str {
+    let known = [(METHOD, "$request_method"), (URI, "$request_uri"), (FORWARDED_HOST, "$host")];
+    known
+        .into_iter()
+        .find(|(name, _)| name == header)
+        .map_or("$remote_addr", |(_, variable)| variable)
+}
+
+/// Makes `call` the request that it describes.
+fn describe(call: &mut Parts, policy: &Policy) -> Result<(), Refusal> {
+    if !call.extensions.get::<SocketAddr>().is_some_and(|peer| policy.trusts(peer.ip())) {
+        return Err(Refusal::Untrusted);
+    }
+    let (method, target, host) =
+        (only(call, METHOD)?, only(call, URI)?, only(call, FORWARDED_HOST)?);
+    if call.headers.get(policy.client_ip_header()).is_none_or(HeaderValue::is_empty) {
+        return Err(Refusal::Lacks(policy.client_ip_header().clone()));
+    }
+    call.method = Method::from_bytes(method.as_bytes())
+        .map_err(|_| Refusal::Malformed("the method is malformed\n"))?;
+    call.uri = path_and_query(&target)
+        .ok_or(Refusal::Malformed("the request target is not a path\n"))?
+        .into();
+    call.headers.insert(HOST, host);
+    Ok(())
+}
+
+/// Of two, one may be the client's.
+fn only(call: &Parts, name: HeaderName) -> Result<HeaderValue, Refusal> {
+    let mut values = call.headers.get_all(&name).into_iter();
+    match (values.next(), values.next()) {
+        (Some(value), None) if !value.is_empty() => Ok(value.clone()),
+        (_, None) => Err(Refusal::Lacks(name)),
+        _ => Err(Refusal::Malformed("an X-Forwarded header is repeated\n")),
+    }
+}
+
+/// Servers differ on whether a `#` ends the path, so a target with one is not taken.
+fn path_and_query(target: &HeaderValue) -> Option<PathAndQuery> {
+    let target = percent_encode(target.as_bytes(), UNFIT).to_string();
+    let uri: Uri = target.parse().ok().filter(|_| !target.contains('#'))?;
+    uri.into_parts().path_and_query
+}
+
+#[derive(Clone)]
+pub(crate) struct Described<S> {
+    forward_auth: ForwardAuth,
+    inner: S,
+}
+
+impl<S, B, R> Service<Request<B>> for Described<S>
+where
+    S: Service<Request<B>, Response = Response<R>, Error = Infallible, Future: Send + 'static>,
+    R: Send + 'static,
+{
+    type Response = Response<Either<R, Full<Bytes>>>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, call: Request<B>) -> Self::Future {
+        let (mut request, body) = call.into_parts();
+        if let Err(refusal) = describe(&mut request, &self.forward_auth.0.policy.load()) {
+            return ready(Ok(self.forward_auth.refuse(refusal, &request).map(Either::Right)))
+                .boxed();
+        }
+        access_log::note_described(&request);
+        let verdict = self.inner.call(Request::from_parts(request, body));
+        verdict.map(|Ok(response)| Ok(response.map(Either::Left))).boxed()
+    }
+}
