@@ -7,6 +7,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{SignalKind, signal};
 use tower::{Layer, service_fn};
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
+use tracing::level_filters::LevelFilter;
 
 use crate::{
     access_log::{self, AccessLog},
@@ -19,7 +20,7 @@ use crate::{
     logging::{self, DenialLog, Log, LogFormat},
     process,
     proxy::Proxy,
-    reload::{self, Reloaded, Snapshot},
+    reload::{self, Reloaded, Snapshot, Watched},
     server::Server,
 };
 
@@ -38,10 +39,11 @@ struct Gateway {
 }
 
 pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
-    let log = logging::init(log_format);
+    let log = logging::init(log_format, LevelFilter::INFO);
     process::survive_hangups().map_err(Failure::Runtime)?;
     // Read before the config is loaded, so that an edit between the two is reloaded.
-    let loaded = flags.config.as_deref().map(Snapshot::of).unwrap_or_default();
+    let loaded =
+        flags.config.clone().map(|path| Snapshot::of(&Watched::Config(path))).unwrap_or_default();
     let config = Config::load(&flags).map_err(Failure::Input)?;
     let metrics =
         config.admin.map(|_| recorder::install()).transpose().map_err(Failure::Runtime)?;
@@ -101,7 +103,8 @@ impl Gateway {
             tokio::spawn(server.serve(self.cors.around(self.layer.layer(self.proxy.clone())), stop))
         };
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
-        let (config_file, status) = (self.flags.config.clone(), self.status.clone());
+        let (config_file, status) =
+            (self.flags.config.clone().map(Watched::Config), self.status.clone());
         tokio::spawn(reload::watch(config_file, loaded, hangups, status, move || self.reload()));
         serving.await?;
         proxy.close_tunnels().await;

@@ -35,14 +35,14 @@ pub(crate) struct Log {
 
 /// Starts a server's log. Threads of its own write it, and what they cannot keep up with is
 /// dropped. The access log has a queue to itself, so that it crowds out no warning.
-pub(crate) fn init(format: LogFormat) -> Log {
+pub(crate) fn init(format: LogFormat, level: LevelFilter) -> Log {
     let queue =
         || NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(stderr());
     let ((access, access_writer), (rest, rest_writer)) = (queue(), queue());
     let dropped = [access.error_counter(), rest.error_counter()];
     let writer = access.with_filter(|event| event.target() == access_log::TARGET).or_else(rest);
-    let filter =
-        filter().add_directive(format!("{}=info", access_log::TARGET).parse().unwrap_or_default());
+    let filter = filter(level)
+        .add_directive(format!("{}=info", access_log::TARGET).parse().unwrap_or_default());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(writer)
@@ -55,12 +55,14 @@ pub(crate) fn init(format: LogFormat) -> Log {
 }
 
 pub(crate) fn init_for_a_command() {
-    let log = tracing_subscriber::fmt().with_env_filter(filter()).with_writer(stderr);
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter(LevelFilter::INFO)).with_writer(stderr);
     log.log_internal_errors(false).with_ansi(stderr().is_terminal()).init();
 }
 
-fn filter() -> EnvFilter {
-    EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy()
+/// `RUST_LOG` goes before `level`.
+fn filter(level: LevelFilter) -> EnvFilter {
+    EnvFilter::builder().with_default_directive(level.into()).from_env_lossy()
 }
 
 impl Log {

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use tokio::signal::unix::Signal;
+use weir_envoy::Rules;
 
 use crate::{
     admin::{Loaded, Status},
@@ -23,7 +24,16 @@ pub(crate) struct Reloaded {
     pub(crate) needs_restart: Vec<&'static str>,
 }
 
-/// How a config file, and the files that it names, stood at one time.
+/// What a reload reads.
+#[derive(Clone)]
+pub(crate) enum Watched {
+    /// With the files that it names.
+    Config(PathBuf),
+    /// The Envoy service's: a file, or a directory of them.
+    Rules(PathBuf),
+}
+
+/// How the watched files stood at one time.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Snapshot {
     /// The text is compared, and not the time: editors and Kubernetes replace files through links.
@@ -42,16 +52,20 @@ struct Stamp {
 }
 
 impl Snapshot {
-    pub(crate) fn of(path: &Path) -> Self {
-        Self::default().next(path)
+    pub(crate) fn of(watched: &Watched) -> Self {
+        Self::default().next(watched)
     }
 
-    fn next(&self, path: &Path) -> Self {
-        let text = config::read_text(path).ok();
-        let files = match &text {
+    fn next(&self, watched: &Watched) -> Self {
+        let text = match watched {
+            Watched::Config(path) => config::read_text(path).ok(),
+            Watched::Rules(_) => None,
+        };
+        let files = match (watched, &text) {
+            (Watched::Rules(path), _) => Rules::files(path).unwrap_or_default(),
             _ if text == self.text => self.files.clone(),
-            Some(text) => config::files_named_by(text, path),
-            None => Vec::new(),
+            (Watched::Config(path), Some(text)) => config::files_named_by(text, path),
+            (Watched::Config(_), None) => Vec::new(),
         };
         Self { text, stamps: files.iter().map(|file| Stamp::of(file)).collect(), files }
     }
@@ -67,20 +81,20 @@ impl Stamp {
 
 /// Calls `reload` on `SIGHUP`, and when the files differ from `loaded` and have stopped changing.
 pub(crate) async fn watch(
-    path: Option<PathBuf>,
+    watched: Option<Watched>,
     loaded: Snapshot,
     mut hangups: Signal,
     status: Status,
     reload: impl Fn() -> Result<Reloaded> + Send + 'static,
 ) {
-    let Some(path) = path else {
+    let Some(watched) = watched else {
         while hangups.recv().await.is_some() {
             tracing::info!("there is no config file to reload");
         }
         return;
     };
     let mut file =
-        WatchedFile { path, last_seen: loaded.clone(), last_loaded: loaded, status, reload };
+        WatchedFile { watched, last_seen: loaded.clone(), last_loaded: loaded, status, reload };
     loop {
         let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
         // Reading blocks, so the file goes to a thread that may block, and comes back.
@@ -94,7 +108,7 @@ pub(crate) async fn watch(
 }
 
 struct WatchedFile<F> {
-    path: PathBuf,
+    watched: Watched,
     /// At the last look. A file that has changed since may be half written.
     last_seen: Snapshot,
     /// At the last load, also one that failed, so that a mistake is logged once.
@@ -105,7 +119,7 @@ struct WatchedFile<F> {
 
 impl<F: Fn() -> Result<Reloaded>> WatchedFile<F> {
     fn look(&mut self, asked: bool) {
-        let now = self.last_seen.next(&self.path);
+        let now = self.last_seen.next(&self.watched);
         let is_new = now != self.last_loaded;
         let has_settled = now == self.last_seen;
         if asked || (is_new && has_settled) {

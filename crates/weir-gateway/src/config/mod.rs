@@ -6,6 +6,8 @@
 mod connections;
 mod document;
 mod environment;
+pub(crate) mod envoy;
+
 mod flags;
 mod forward_auth;
 mod mistakes;
@@ -28,6 +30,7 @@ use tower_weir::{Limiter, LimiterBuilder, Policy, PolicyBuilder, config::PolicyC
 pub(crate) use connections::{ProxyConfig, ServerConfig};
 use document::Document;
 use environment::variable;
+
 pub(crate) use flags::Flags;
 use mistakes::line_of;
 use redis::RedisConfig;
@@ -128,13 +131,7 @@ impl Config {
     /// The config that `flags` ask for.
     pub(crate) fn load(flags: &Flags) -> Result<Self> {
         let mut config = match &flags.config {
-            Some(path) => {
-                let mut config =
-                    Self::parse(&read_text(path)?).context(path.display().to_string())?;
-                config.origin.file = Some(path.clone());
-                config.resolve_paths(path);
-                config
-            }
+            Some(path) => Self::read(path)?,
             None => Self::from_rate(flags)?,
         };
         config.listen = flags.listen.unwrap_or(config.listen);
@@ -143,6 +140,14 @@ impl Config {
             config.upstream = Some(url.parse().map_err(|cause| anyhow!("--upstream: {cause}"))?);
         }
         RedisConfig::apply_flags(&mut config.redis, flags)?;
+        Ok(config)
+    }
+
+    /// The file alone, with no flag or variable applied.
+    fn read(path: &Path) -> Result<Self> {
+        let mut config = Self::parse(&read_text(path)?).context(path.display().to_string())?;
+        config.origin.file = Some(path.to_owned());
+        config.resolve_paths(path);
         Ok(config)
     }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use tower_weir::{Credentials, Limiter, LimiterBuilder};
@@ -25,25 +26,28 @@ pub(crate) struct RedisConfig {
     /// One server or proxy, any nodes of a Cluster, or Sentinels.
     #[serde(deserialize_with = "one_or_more")]
     #[schemars(schema_with = "one_or_more_schema")]
-    urls: Vec<Text<RedisUrl>>,
+    pub(super) urls: Vec<Text<RedisUrl>>,
     /// The longest that a request waits for Redis.
-    timeout: Text<TimeSpan>,
+    pub(super) timeout: Text<TimeSpan>,
     /// Starts every key.
-    prefix: String,
+    pub(super) prefix: String,
     /// Makes the URLs Sentinels, and names their primary.
-    sentinel_master: Option<String>,
+    pub(super) sentinel_master: Option<String>,
     /// What the split fallback divides by. By default the instances are counted.
     instances: Option<NonZeroU32>,
     /// A file with the password, which may change.
     password_file: Option<PathBuf>,
     /// A private CA, or the server's own certificate.
-    ca_file: Option<PathBuf>,
+    pub(super) ca_file: Option<PathBuf>,
     /// With false, any certificate is accepted.
-    verify_certificate: bool,
+    pub(super) verify_certificate: bool,
     /// A client certificate.
-    cert_file: Option<PathBuf>,
+    pub(super) cert_file: Option<PathBuf>,
     /// Its key.
-    key_file: Option<PathBuf>,
+    pub(super) key_file: Option<PathBuf>,
+    /// Only envoyproxy/ratelimit's variables set it.
+    #[serde(skip)]
+    pub(super) sentinel_auth: Option<String>,
 }
 
 impl Default for RedisConfig {
@@ -59,13 +63,14 @@ impl Default for RedisConfig {
             verify_certificate: true,
             cert_file: None,
             key_file: None,
+            sentinel_auth: None,
         }
     }
 }
 
 /// Prints without its password.
 #[derive(Clone, PartialEq)]
-struct RedisUrl(String);
+pub(super) struct RedisUrl(String);
 
 impl Value for RedisUrl {
     const EXAMPLE: &str = "redis://127.0.0.1:6379";
@@ -185,6 +190,11 @@ impl RedisConfig {
             limiter = limiter.sentinel_master(name);
             if let Some(password) = variable("WEIR_SENTINEL_PASSWORD")? {
                 limiter = limiter.sentinel_credentials(Credentials::password(password));
+            } else if let Some(auth) = &self.sentinel_auth {
+                limiter = limiter.sentinel_credentials(match auth.split_once(':') {
+                    Some((user, password)) => Credentials::new(user, password),
+                    None => Credentials::password(auth.as_str()),
+                });
             }
         }
         if let Some(path) = self.password_file.clone() {
