@@ -5,7 +5,10 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 use tower_weir::Quota;
 
-use crate::{config::Flags, logging::LogFormat};
+use crate::{
+    config::{Flags, envoy::EnvoyFlags},
+    logging::LogFormat,
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -24,12 +27,16 @@ Signals:
 
 Exit codes: 2 for wrong flags or config, 1 for any other failure.";
 
+const AFTER_ENVOY_HELP: &str = "\
+It reads envoyproxy/ratelimit's environment variables too, such as REDIS_URL, RUNTIME_ROOT and
+SHADOW_MODE, and names those that it cannot honour. Flags and the config file go before them.";
+
 /// Puts a rate limit, shared through Redis, in front of an HTTP or gRPC service.
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP, args_conflicts_with_subcommands = true)]
 pub(crate) struct Cli {
     #[command(subcommand)]
-    pub(crate) command: Option<Command>,
+    pub(crate) command: Option<Mode>,
     #[command(flatten)]
     pub(crate) flags: Flags,
     /// How to write the log, which goes to standard error
@@ -44,10 +51,19 @@ pub(crate) struct Cli {
 }
 
 #[derive(Subcommand)]
+pub(crate) enum Mode {
+    /// Serve Envoy's rate limit protocol, in place of envoyproxy/ratelimit
+    #[command(after_help = AFTER_ENVOY_HELP)]
+    Envoy(EnvoyArgs),
+    #[command(flatten)]
+    Command(Command),
+}
+
+#[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Print a config file as it will be applied, or say what is wrong with it
+    /// Print a config file, or Envoy rules, as they will be applied, or say what is wrong
     Check {
-        /// The config file
+        /// The config file; or Envoy rules, as a .yaml file or a directory
         file: PathBuf,
     },
     /// Say which limits cover a request, and why the others do not; it takes no tokens
@@ -71,6 +87,15 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
+pub(crate) struct EnvoyArgs {
+    #[command(flatten)]
+    pub(crate) flags: EnvoyFlags,
+    /// How to write the log [default: $LOG_FORMAT, or text]
+    #[arg(long, value_name = "FORMAT", env = "WEIR_LOG_FORMAT", ignore_case = true)]
+    pub(crate) log_format: Option<LogFormat>,
+}
+
+#[derive(Args)]
 pub(crate) struct ExplainArgs {
     /// The config file
     #[arg(short, long, value_name = "FILE")]
@@ -91,7 +116,10 @@ pub(crate) struct ExplainArgs {
 pub(crate) struct FleetArgs {
     /// The config file that the gateways run with
     #[arg(short, long, value_name = "FILE")]
-    pub(crate) config: PathBuf,
+    pub(crate) config: Option<PathBuf>,
+    /// For the Envoy service: its rules, unless the environment names them
+    #[arg(long, value_name = "FILE_OR_DIR")]
+    pub(crate) rules: Option<PathBuf>,
     /// As given to the gateways, if it was
     #[arg(long, value_name = "URL")]
     pub(crate) redis: Vec<String>,
@@ -107,7 +135,8 @@ pub(crate) struct ClientArgs {
     /// The limit's name
     pub(crate) limit: String,
     /// The client: an address, a key, sha256:HEX of a key, a path, or ip:ADDRESS for a
-    /// client without a key. One for each part of a combined key, none for a global one
+    /// client without a key. One for each part of a combined key, none for a global one. For the
+    /// Envoy service, KEY=VALUE for each entry of the descriptor
     #[arg(value_name = "CLIENT")]
     pub(crate) identity: Vec<String>,
     /// The client's digest, as `top` and the log show it, in place of CLIENT

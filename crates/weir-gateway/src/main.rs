@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod config;
 mod cors;
+mod envoy;
 mod explain;
 mod failure;
 mod forward_auth;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use cli::Cli;
+use cli::{Cli, Mode};
 use failure::Failure;
 
 #[global_allocator]
@@ -34,7 +35,8 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         None => gateway::run(cli.flags, cli.log_format),
-        Some(command) => commands::run(command),
+        Some(Mode::Envoy(args)) => envoy::run(&args),
+        Some(Mode::Command(command)) => commands::run(command),
     };
     let (code, error) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

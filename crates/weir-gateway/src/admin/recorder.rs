@@ -20,6 +20,7 @@ pub(crate) fn install() -> Result<PrometheusHandle> {
     describe_counter!("weir_costs_unread_total", "Responses that kept their estimate.");
     describe_counter!("weir_upstream_responses_total", "Forwarded requests, by how they ended.");
     describe_histogram!(upstream, "From forwarding a request to its response's headers.");
+    describe_counter!("weir_envoy_refused_calls_total", "Calls that were malformed or too large.");
     describe_counter!("weir_reloads_total", "Reloads of the limits.");
     describe_gauge!("weir_reload_failed", "1 while the last reload has failed.");
     describe_counter!(

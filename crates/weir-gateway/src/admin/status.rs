@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tower_weir::Limiter;
+use weir_envoy::Rule;
 
 /// What is in force.
 pub(crate) struct Loaded {
@@ -19,6 +20,13 @@ pub(crate) struct LimitRow {
     pub(crate) name: String,
     pub(crate) quota: String,
     pub(crate) shadow: bool,
+}
+
+impl LimitRow {
+    pub(crate) fn of_rule(rule: &Rule) -> Self {
+        let quota = rule.quota().map_or("as each call says".to_owned(), |quota| quota.to_string());
+        Self { name: rule.limit().to_owned(), quota, shadow: rule.is_shadow() }
+    }
 }
 
 #[derive(Serialize)]
@@ -63,6 +71,10 @@ impl Status {
         gauge!("weir_reload_failed").set(u8::from(!ok));
         let at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         self.0.lock().last_reload = Some(Reload { at, ok, error, needs_restart });
+    }
+
+    pub(crate) fn limits(&self) -> usize {
+        self.0.lock().loaded.limits.len()
     }
 
     pub(super) fn shows_clients(&self) -> bool {
