@@ -112,7 +112,7 @@ pub(crate) struct ExplainArgs {
     pub(crate) ip: IpAddr,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct FleetArgs {
     /// The config file that the gateways run with
     #[arg(short, long, value_name = "FILE")]

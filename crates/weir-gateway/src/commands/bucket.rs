@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use tower_weir::Decision;
 
-use super::{
-    fleet::{Fleet, Target},
-    rules,
-};
+use super::{fleet::Fleet, rules, target::Target};
 use crate::{cli::ClientArgs, failure::Failure};
 
 pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(args)?;
+    target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
     let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
     Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&level))
@@ -19,6 +17,7 @@ pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
 
 pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(args)?;
+    target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
     let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
     fleet.ask(fleet.limiter.reset(&target.bucket))?;

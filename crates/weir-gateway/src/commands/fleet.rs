@@ -1,38 +1,93 @@
-//! What the commands that talk to Redis share: the way to it, and finding a client's bucket.
+//! What the commands that talk to Redis share: the way to it, and the limits that are kept there.
 
 use anyhow::{Context, Result, ensure};
 use tokio::runtime::{Builder, Runtime};
-use tower_weir::{Bucket, DeniedClient, Identity, Limiter, StoreError};
+use tower_weir::{DeniedClient, Identity, Limiter, StoreError};
 
+use super::target::Target;
 use crate::{
     cli::{ClientArgs, FleetArgs},
-    config::{Config, Flags},
+    config::{
+        Config, Flags,
+        envoy::{EnvoyConfig, EnvoyFlags},
+    },
     failure::Failure,
 };
 
 /// The gateways' Redis, as their config describes it.
 pub(super) struct Fleet {
     pub(super) limiter: Limiter,
-    config: Config,
+    limits: Limits,
     runtime: Runtime,
 }
 
-/// One client under one limit.
-pub(super) struct Target {
-    /// With the quota that the config gives the client.
-    pub(super) bucket: Bucket,
-    pub(super) digest: String,
-    pub(super) is_shadow: bool,
+enum Limits {
+    Gateway(Box<Config>),
+    Envoy { config: Box<EnvoyConfig>, are_rules_given: bool },
+}
+
+impl Limits {
+    /// Without a config that has limits, the fleet is the Envoy service's.
+    fn of(args: &FleetArgs) -> Result<Self> {
+        let FleetArgs { config, rules, redis, prefix } = args.clone();
+        let flags = EnvoyFlags {
+            config: config.clone(),
+            rules,
+            redis: redis.clone(),
+            prefix: prefix.clone(),
+            ..EnvoyFlags::default()
+        };
+        let limits = match &config {
+            Some(path)
+                if flags.rules.is_none() && !Config::read(path)?.policy.limits().is_empty() =>
+            {
+                Self::Gateway(
+                    Config::load(&Flags { config, redis, prefix, ..Flags::default() })?.into(),
+                )
+            }
+            _ => Self::Envoy {
+                config: EnvoyConfig::load(&flags)?.into(),
+                are_rules_given: flags.rules.is_some(),
+            },
+        };
+        ensure!(
+            limits.config().redis.is_some(),
+            match flags.config {
+                Some(_) => "the config has no Redis, so its buckets are inside the running gateway",
+                None => "give the gateways' --config, or the Envoy service's --redis",
+            }
+        );
+        Ok(limits)
+    }
+
+    fn config(&self) -> &Config {
+        match self {
+            Self::Gateway(config) => config,
+            Self::Envoy { config, .. } => &config.common,
+        }
+    }
+
+    fn find(&self, limiter: &Limiter, args: &ClientArgs) -> Result<Target> {
+        match self {
+            Self::Gateway(config) => Target::in_config(config, limiter, args),
+            Self::Envoy { config, are_rules_given }
+                if *are_rules_given || config.rules.exists() =>
+            {
+                Target::in_rules(&config.load_rules()?, limiter, args)
+            }
+            Self::Envoy { .. } => Target::by_digest(limiter, args),
+        }
+    }
 }
 
 impl Fleet {
     pub(super) fn of(args: &FleetArgs) -> Result<Self, Failure> {
-        let config = load(args).map_err(Failure::Input)?;
-        let limiter = config.limiter().map_err(Failure::Input)?;
+        let limits = Limits::of(args).map_err(Failure::Input)?;
+        let limiter = limits.config().limiter().map_err(Failure::Input)?;
         let runtime = Builder::new_current_thread().enable_all().build();
         Ok(Self {
             limiter,
-            config,
+            limits,
             runtime: runtime.map_err(|error| Failure::Runtime(error.into()))?,
         })
     }
@@ -40,7 +95,7 @@ impl Fleet {
     pub(super) fn with_target(args: &ClientArgs) -> Result<(Self, Target), Failure> {
         let fleet = Self::of(&args.fleet)?;
         fleet.refuse_rows_of_top(&args.identity).map_err(Failure::Input)?;
-        let target = fleet.find(args).map_err(Failure::Input)?;
+        let target = fleet.limits.find(&fleet.limiter, args).map_err(Failure::Input)?;
         Ok((fleet, target))
     }
 
@@ -52,12 +107,13 @@ impl Fleet {
     }
 
     pub(super) fn shows_clients(&self) -> bool {
-        self.config.policy.shows_clients()
+        self.limits.config().policy.shows_clients()
     }
 
     /// Where the command looked, for when it finds nothing.
     pub(super) fn note_of_prefix(&self) -> String {
-        let prefix = self.config.redis.as_ref().map(|redis| redis.prefix()).unwrap_or_default();
+        let prefix =
+            self.limits.config().redis.as_ref().map(|redis| redis.prefix()).unwrap_or_default();
         format!("note: this looked under the prefix {prefix:?}, which must be the gateways'.\n")
     }
 
@@ -75,50 +131,4 @@ impl Fleet {
         );
         Ok(())
     }
-
-    fn find(&self, args: &ClientArgs) -> Result<Target> {
-        let (policy, limit) = (&self.config.policy, args.limit.as_str());
-        let identity = match &args.digest {
-            // One that the config names has a quota of its own.
-            Some(digest) => {
-                let unknown = Identity::from_digest(digest.trim()).context("--digest")?;
-                let is_it = |client: &Identity| self.limiter.digest(client) == digest.trim();
-                policy.clients(limit)?.into_iter().find(is_it).unwrap_or(unknown)
-            }
-            None => {
-                let words: Vec<&str> = args.identity.iter().map(String::as_str).collect();
-                policy.identity(limit, &words)?
-            }
-        };
-        let bucket = self.config.build_policy()?.bucket(limit, identity);
-        Ok(Target {
-            bucket: bucket.context("the limit is unknown")?,
-            digest: self.limiter.digest(&identity),
-            is_shadow: policy
-                .limits()
-                .iter()
-                .any(|other| other.name() == limit && other.is_shadow()),
-        })
-    }
-}
-
-impl Target {
-    /// The first lines of a report.
-    pub(super) fn heading(&self) -> String {
-        format!("limit: {}\nclient: {}\n", self.bucket.name(), self.digest)
-    }
-}
-
-fn load(args: &FleetArgs) -> Result<Config> {
-    let config = Config::load(&Flags {
-        config: Some(args.config.clone()),
-        redis: args.redis.clone(),
-        prefix: args.prefix.clone(),
-        ..Flags::default()
-    })?;
-    ensure!(
-        config.redis.is_some(),
-        "the config has no Redis, so its buckets are inside the running gateway"
-    );
-    Ok(config)
 }

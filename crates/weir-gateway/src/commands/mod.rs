@@ -4,15 +4,18 @@ mod bucket;
 mod fleet;
 mod rules;
 mod table;
+mod target;
 mod top;
 
 use std::{io::Write, path::Path};
 
 use anyhow::Result;
+use weir_envoy::Rules;
 
 use crate::{
+    admin::LimitRow,
     cli::Command,
-    config::{self, Config},
+    config::{self, Config, envoy::variables},
     explain,
     failure::Failure,
     logging,
@@ -45,7 +48,27 @@ pub(crate) fn print(text: &str) {
 
 /// Builds all that serving would, and connects to nothing.
 fn check(file: &Path) -> Result<String> {
+    let is_yaml = file
+        .extension()
+        .is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)));
+    if is_yaml || file.is_dir() {
+        return check_rules(file);
+    }
     let config = Config::from_file(file)?;
     Proxy::new(&config, config.build_policy()?, config.limiter()?)?;
     config.effective()
+}
+
+fn check_rules(path: &Path) -> Result<String> {
+    let rules = Rules::load(path, &variables::options()?)?;
+    anyhow::ensure!(rules.iter().next().is_some(), "{} has no rule file", path.display());
+    let rows = rules.iter().map(|rule| {
+        let LimitRow { name, quota, shadow } = LimitRow::of_rule(rule);
+        vec![
+            name,
+            if shadow { format!("{quota} (shadow)") } else { quota },
+            rule.origin().to_owned(),
+        ]
+    });
+    Ok(table::table(&["LIMIT", "QUOTA", "RULE"], rows))
 }

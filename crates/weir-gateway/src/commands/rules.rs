@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use tower_weir::{Bucket, Decision, FleetRule, Quota};
 
 use super::{
-    fleet::{Fleet, Target},
+    fleet::Fleet,
     table::{json, table},
+    target::Target,
 };
 use crate::{
     cli::{BlockArgs, ClientArgs, ListArgs, OverrideArgs},
@@ -17,7 +18,7 @@ use crate::{
 
 pub(super) fn set_override(args: &OverrideArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(&args.client)?;
-    let bucket = overridden(&target.bucket, args).map_err(Failure::Input)?;
+    let bucket = overridden(&target, args).map_err(Failure::Input)?;
     let replaced = fleet.ask(fleet.limiter.set_override(&bucket, args.duration))?;
     confirm(&fleet, &target, replaced, args.duration)
 }
@@ -79,12 +80,13 @@ pub(super) fn note_if_unknown(level: &Decision) -> &'static str {
      check the client, and that WEIR_SECRET and the prefix are the gateways'.\n"
 }
 
-fn overridden(standing: &Bucket, args: &OverrideArgs) -> Result<Bucket> {
+fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {
+    let standing = &target.bucket;
     let quota = args.rate.unwrap_or(Quota::concurrent(args.concurrent.unwrap_or_default()));
     let quota = args.burst.map_or(quota, |burst| quota.burst(burst));
     let (name, counts_places) = (standing.name(), standing.quota().is_concurrent());
     ensure!(
-        quota.is_concurrent() == counts_places,
+        quota.is_concurrent() == counts_places || !target.is_quota_known,
         "the limit {name:?} takes {}",
         if counts_places { "--concurrent, and no rate" } else { "--rate, and not --concurrent" },
     );

@@ -144,7 +144,7 @@ impl Config {
     }
 
     /// The file alone, with no flag or variable applied.
-    fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut config = Self::parse(&read_text(path)?).context(path.display().to_string())?;
         config.origin.file = Some(path.to_owned());
         config.resolve_paths(path);
