@@ -6,6 +6,7 @@ mod cors;
 mod deploy;
 mod distance;
 mod early_answers;
+mod envoy;
 mod explain;
 mod fleet;
 mod forward_auth;

@@ -1,6 +1,7 @@
 use std::{
     fs::{self, File},
     net::SocketAddr,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Command, Output},
     time::Duration,
@@ -49,13 +50,27 @@ pub(crate) fn example_site() -> TempDir {
     let (copy, examples) = (TempDir::new().unwrap(), root().join("examples"));
     let config = fs::read_to_string(examples.join("site.toml")).unwrap();
     fs::write(copy.path().join("site.toml"), config.replace("10.0.0.0/8", "127.0.0.1")).unwrap();
-    std::os::unix::fs::symlink(examples.join("site"), copy.path().join("site")).unwrap();
+    symlink(examples.join("site"), copy.path().join("site")).unwrap();
     copy
+}
+
+/// Writes `app.yaml` as Kubernetes does: into a new directory, and then swaps a link.
+pub(crate) fn mount_rules(mount: &Path, rules: &str) {
+    let version = format!("..{}", fastrand::u64(..));
+    fs::create_dir_all(mount.join(&version)).unwrap();
+    fs::write(mount.join(&version).join("app.yaml"), rules).unwrap();
+    symlink(version, mount.join("..next")).unwrap();
+    fs::rename(mount.join("..next"), mount.join("..data")).unwrap();
+    if !mount.join("app.yaml").exists() {
+        symlink("..data/app.yaml", mount.join("app.yaml")).unwrap();
+    }
 }
 
 pub(crate) fn binary() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir-gateway"));
-    for variable in ["WEIR_REDIS_URL", "WEIR_SECRET", "WEIR_LOG_FORMAT", "RUST_LOG"] {
+    for variable in
+        ["WEIR_REDIS_URL", "WEIR_SECRET", "WEIR_LOG_FORMAT", "RUST_LOG", "REDIS_URL", "LOG_LEVEL"]
+    {
         command.env_remove(variable);
     }
     command
@@ -93,8 +108,35 @@ impl Gateway {
             fs::write(directory.path().join("weir.toml"), config).unwrap();
             command.arg("--config").arg(directory.path().join("weir.toml"));
         }
+        command.args(flags);
+        Self::spawn(command, port, admin, directory)
+    }
+
+    /// The Envoy service, with `rules` in a mounted ConfigMap that `set_up` is given the path of.
+    pub(crate) fn envoy_with(rules: &str, set_up: impl FnOnce(&mut Command, &Path, &Port)) -> Self {
+        let (port, admin, directory) = (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
+        let (mut command, mount) = (binary(), directory.path().join("ratelimit/config"));
+        mount_rules(&mount, rules);
+        command.args(["envoy", "--admin", &admin.address().to_string()]);
+        set_up(&mut command, &mount, &port);
+        Self::spawn(command, port, admin, directory)
+    }
+
+    /// Its one port takes gRPC and JSON.
+    pub(crate) fn envoy(rules: &str, flags: &[&str]) -> Self {
+        Self::envoy_with(rules, |command, mount, port| {
+            command.arg("--rules").arg(mount).args(flags);
+            command.args(["--listen", &port.address().to_string(), "--http", "127.0.0.1:0"]);
+        })
+    }
+
+    pub(crate) fn rules_path(&self) -> PathBuf {
+        self.directory.path().join("ratelimit/config")
+    }
+
+    fn spawn(mut command: Command, port: Port, admin: Port, directory: TempDir) -> Self {
         let log = File::create(directory.path().join("log")).unwrap();
-        command.args(flags).stdout(log.try_clone().unwrap()).stderr(log);
+        command.stdout(log.try_clone().unwrap()).stderr(log);
         let client =
             Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
         let mut gateway =

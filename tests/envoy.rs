@@ -1,0 +1,217 @@
+//! `weir-gateway envoy`. What it answers is tested in `weir-envoy`; this is the process around that.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use weir_testkit::{Cluster, Port, Sentinels, Server, avoid_midnight, eventually};
+
+use crate::support::*;
+
+const SECRET: &str = "sk_live_4242";
+
+fn daily(count: u32) -> String {
+    avoid_midnight();
+    format!(
+        "domain: app\ndescriptors:\n- key: user\n  rate_limit: {{ unit: day, requests_per_unit: {count} }}\n"
+    )
+}
+
+fn call(service: &Gateway, user: &str) -> reqwest::RequestBuilder {
+    let call = json!({ "domain": "app", "descriptors": [{ "entries": [{ "key": "user", "value": user }] }] });
+    service.client.post(service.url("/json")).body(call.to_string())
+}
+
+/// Of `tries` calls, taking turns among the services.
+async fn admitted(services: &[Gateway], user: &str, tries: usize) -> usize {
+    let mut admitted = 0;
+    for service in services.iter().cycle().take(tries) {
+        admitted += usize::from(status(call(service, user)).await == 200);
+    }
+    admitted
+}
+
+fn with_variables(rules: &str, variables: &[(&str, &str)]) -> Gateway {
+    Gateway::envoy_with(rules, |command, mount, port| {
+        let root = mount.ancestors().nth(2).unwrap();
+        command
+            .args(["--redis-timeout", "5s"])
+            .env("RUNTIME_ROOT", root)
+            .env("PORT", port.number().to_string());
+        command.envs([
+            ("RUNTIME_SUBDIRECTORY", "ratelimit"),
+            ("HOST", "127.0.0.1"),
+            ("GRPC_HOST", "127.0.0.1"),
+            ("GRPC_PORT", "0"),
+        ]);
+        command.envs(variables.iter().copied());
+    })
+}
+
+#[tokio::test]
+async fn the_samples_variables_are_the_whole_set_up() {
+    let redis = Server::start();
+    redis.run("ACL SETUSER limiter on >p@ss:word ~shop_* +@all");
+    let service = with_variables(
+        &daily(1),
+        &[
+            ("REDIS_URL", &redis.address().to_string()),
+            ("REDIS_SOCKET_TYPE", "tcp"),
+            ("REDIS_AUTH", "limiter:p@ss:word"),
+            ("CACHE_KEY_PREFIX", "shop_"),
+            ("LOG_LEVEL", "debug"),
+            ("LOG_FORMAT", "json"),
+            ("USE_STATSD", "false"),
+            ("RUNTIME_WATCH_ROOT", "false"),
+            ("RUNTIME_IGNOREDOTFILES", "true"),
+            ("LIMIT_RESPONSE_HEADERS_ENABLED", "True"),
+            ("SHADOW_MODE", "1"),
+            ("STATSD_HOST", "statsd"),
+            ("REDIS_POOL_SIZE", "20"),
+        ],
+    );
+    assert_eq!(service.get("/healthcheck").send().await.unwrap().text().await.unwrap(), "OK");
+    assert_eq!(status(call(&service, SECRET)).await, 200);
+    let spared = call(&service, SECRET)
+        .send()
+        .await
+        .unwrap()
+        .error_for_status()
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    assert!(spared.contains("OVER_LIMIT") && spared.contains("RateLimit-Reset"), "{spared}");
+    assert_eq!(service.metric(r#"source="redis""#).await, 2.0);
+
+    service.until_logged("would deny", 1).await;
+    let lines: Vec<Value> =
+        service.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let warnings =
+        lines.iter().filter(|line| line["level"] == "WARN").map(|line| line["variables"].as_str());
+    assert_eq!(
+        warnings.collect::<Vec<_>>(),
+        [Some("STATSD_HOST"), Some("REDIS_POOL_SIZE")],
+        "{lines:?}"
+    );
+    let keys: Vec<String> = redis.query(&["KEYS", "*"]);
+    let seen = [
+        keys.concat(),
+        service.log(),
+        service.admin("/metrics").await,
+        service.admin("/fleet").await,
+    ]
+    .concat();
+    assert!(
+        keys.iter().any(|key| key.ends_with("app.user"))
+            && !seen.contains(SECRET)
+            && !seen.contains("p@ss"),
+        "{seen}"
+    );
+}
+
+#[tokio::test]
+async fn the_variables_find_a_cluster_and_sentinels() {
+    let (cluster, sentinels) = (Cluster::start(), Sentinels::start(""));
+    let bare = |urls: Vec<String>| urls.join(",").replace("redis://", "");
+    for (kind, url) in [
+        ("CLUSTER", bare(vec![cluster.url()])),
+        ("sentinel", format!("{},{}", Sentinels::MASTER, bare(sentinels.urls()))),
+    ] {
+        let services = [(); 2]
+            .map(|()| with_variables(&daily(5), &[("REDIS_TYPE", kind), ("REDIS_URL", &url)]));
+        assert_eq!(admitted(&services, "ada", 20).await, 5, "{kind}");
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_or_read_stops_it_and_is_named() {
+    let port = Port::reserve().address().to_string();
+    for (name, value) in [
+        ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
+        ("GRPC_SERVER_USE_TLS", "true"),
+        ("BACKEND_TYPE", "memcache"),
+        ("GRPC_UDS", "/a"),
+        ("SHADOW_MODE", "maybe"),
+        ("REDIS_URL", "127.0.0.1:port"),
+        ("RUNTIME_ROOT", "/nonexistent"),
+    ] {
+        let (code, printed) =
+            run(binary().args(["envoy", "--listen", &port, "--http", &port]).env(name, value));
+        assert!(code == 2 && printed.contains(name), "{name}: {printed}");
+    }
+}
+
+#[tokio::test]
+async fn swapped_rules_are_reloaded_and_wrong_or_missing_ones_change_nothing() {
+    let services = [Gateway::envoy(&daily(2), &[])];
+    let [service] = &services;
+    assert_eq!(admitted(&services, "ada", 2).await, 2);
+    mount_rules(&service.rules_path(), &daily(5));
+    service.until_logged("reloaded", 1).await;
+
+    mount_rules(&service.rules_path(), &daily(9).replace("day", "fortnight"));
+    service.until_logged("app.yaml: line 4: invalid rate limit unit", 1).await;
+    let (code, printed) = run(binary().arg("check").arg(service.rules_path()));
+    assert!(code == 2 && printed.contains("app.yaml: line 4"), "{printed}");
+    fs::remove_file(service.rules_path().join("app.yaml")).unwrap();
+    service.until_logged("no rule file is left", 1).await;
+
+    assert_eq!(service.metric("weir_reload_failed").await, 1.0);
+    assert_eq!(admitted(&services, "ada", 10).await, 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_finds_raises_and_blocks_a_descriptor() {
+    let cluster = Cluster::start();
+    let services = [(); 2]
+        .map(|()| Gateway::envoy(&daily(3), &["--redis", &cluster.url(), "--redis-timeout", "5s"]));
+    let rules = format!("--rules {}", services[0].rules_path().display());
+    let command = |line: &str| {
+        let (code, printed) = run(binary().args(line.split(' ')).args(["--redis", &cluster.url()]));
+        assert_eq!(code, 0, "{line}: {printed}");
+        printed
+    };
+    assert_eq!(admitted(&services, SECRET, 10).await, 3);
+    let top = || serde_json::from_str::<Value>(&command("top --json")).unwrap();
+    eventually("all denials are published", async || top()[0]["denied"] == 7).await;
+
+    let digest = top()[0]["digest"].as_str().unwrap().to_owned();
+    command(&format!("override app.user --digest {digest} --rate 15/day --for 1h"));
+    command(&format!("block app.user user=bob --for 1h {rules}"));
+    let shown = command(&format!("inspect app.user user={SECRET} {rules}"));
+    assert!(shown.contains(&digest) && shown.contains("remaining: 5\n"), "{shown}");
+    for service in &services {
+        eventually("it is blocked", async || {
+            call(service, "bob").send().await.unwrap().text().await.unwrap().contains("OVER_LIMIT")
+                && service.metric("weir_blocked").await > 0.0
+        })
+        .await;
+    }
+    assert_eq!(admitted(&services, SECRET, 10).await, 5);
+    assert!(services[0].admin("/status").await.contains("app.user"));
+}
+
+#[tokio::test]
+async fn it_pays_what_it_owes_when_it_is_stopped_and_warns_of_a_short_deadline() {
+    let redis = Server::start();
+    let mut services =
+        [Gateway::envoy(&daily(3), &["--redis", &redis.url(), "--redis-timeout", "5s"])];
+    assert_eq!(admitted(&services, "ada", 50).await, 3);
+    let [service] = &mut services;
+    status(
+        service.get("/").header("content-type", "application/grpc").header("grpc-timeout", "20m"),
+    )
+    .await;
+    service.until_logged("lower --redis-timeout", 1).await;
+    assert_eq!(service.metric("weir_envoy_refused_calls_total").await, 1.0);
+
+    service.process.terminate();
+    eventually("it exits", async || {
+        service.process.exit_status().is_some_and(|status| status.success())
+    })
+    .await;
+    let (_, shown) = run(binary()
+        .args(["inspect", "app.user", "user=ada", "--redis", &redis.url(), "--rules"])
+        .arg(service.rules_path()));
+    assert!(shown.contains("used: 50\n"), "{shown}");
+}
