@@ -73,3 +73,11 @@ fn every_alert_points_at_its_section_of_the_manual() {
         assert!(manual.contains(&format!("\n### {name}\n")), "{name}");
     }
 }
+
+#[test]
+fn the_shipped_envoy_rules_pass_check() {
+    for rules in ["deploy/envoy/rules.yaml", "deploy/istio/rules.yaml"] {
+        let (code, printed) = run(binary().arg("check").arg(root().join(rules)));
+        assert!(code == 0 && printed.contains("app.remote_address  10/s, burst 20"), "{printed}");
+    }
+}
