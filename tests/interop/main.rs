@@ -7,6 +7,7 @@ mod nginx;
 mod openssl;
 mod page;
 mod program;
+mod proxies;
 #[allow(dead_code, reason = "it serves the other end-to-end tests too")]
 #[path = "../support.rs"]
 mod support;

@@ -14,11 +14,24 @@ pub(crate) struct Program {
 impl Program {
     /// Runs `command` beside a file named `config`, and waits until it listens on `port`.
     /// It is to log to a file named `log`.
-    pub(crate) fn start(mut command: Command, port: Port, config: &str) -> Self {
+    pub(crate) fn start(command: Command, port: Port, config: &str) -> Self {
+        Self::beside(&[("config", config)], command, port)
+    }
+
+    /// The same beside any files. What it prints goes to the log too.
+    pub(crate) fn beside(files: &[(&str, &str)], mut command: Command, port: Port) -> Self {
         let directory = TempDir::new().unwrap();
         // Started by root, nginx's workers run as nobody.
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
-        fs::write(directory.path().join("config"), config).unwrap();
+        for (name, text) in files {
+            fs::write(directory.path().join(name), text).unwrap();
+        }
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(directory.path().join("log"))
+            .unwrap();
+        command.stdout(log.try_clone().unwrap()).stderr(log).env("HOME", directory.path());
         let mut process = Process::spawn(command.current_dir(&directory))
             .unwrap_or_else(|error| panic!("{command:?}: {error}; run scripts/interop"));
         wait_until("it listens", || {
