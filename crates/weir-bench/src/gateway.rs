@@ -1,10 +1,5 @@
 //! The gateway under `wrk`: against nginx's `limit_req`, and saturated on Redis.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
 use anyhow::{Result, ensure};
 use weir_testkit::{Port, Server};
 
@@ -12,7 +7,7 @@ use crate::{
     Plan,
     load::{self, IN_FLIGHT},
     report::{Report, Target},
-    running::Running,
+    running::{Running, decisions_from},
 };
 
 const NGINX_ZONE: &str = "limit_req_zone $binary_remote_addr zone=api:10m rate=1r/s;";
@@ -48,14 +43,8 @@ pub(crate) fn saturated(plan: Plan, report: &mut Report) -> Result<()> {
     ))?;
     let turn = gateway.wrk(plan.turn * plan.rounds)?;
 
-    let (mut scrape, mut metrics) = (TcpStream::connect(admin.address())?, String::new());
-    scrape.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    scrape.read_to_string(&mut metrics)?;
-    let from = |source: &str| -> u64 {
-        let lines = metrics.lines().filter(|line| line.contains(&format!("source=\"{source}\"")));
-        lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<u64>().ok()).sum()
-    };
-    let (fallback, all) = (from("fallback"), from("fallback") + from("redis"));
+    let fallback = decisions_from("fallback", &admin)?;
+    let all = fallback + decisions_from("redis", &admin)?;
     ensure!(all >= turn.decisions, "the metrics miss decisions");
     report.find(
         "Decided by fallback, gateway saturated by `wrk`",

@@ -1,6 +1,7 @@
 //! Side-by-side benchmarks. Everything runs on loopback, against servers that it starts itself.
 
 mod chart;
+mod envoy;
 mod freeze;
 mod gateway;
 mod layer;
@@ -53,6 +54,7 @@ enum Work {
     Lists,
     Gateway,
     Saturation,
+    Envoy,
     Memory,
     Freeze,
 }
@@ -88,6 +90,7 @@ async fn main() -> Result<()> {
             Work::Lists => lists::measure(plan, &mut report).await,
             Work::Gateway => gateway::against_nginx(plan, &mut report).await,
             Work::Saturation => gateway::saturated(plan, &mut report),
+            Work::Envoy => envoy::against_nothing(plan, &mut report).await,
             Work::Memory => memory::measure(&mut report).await,
             Work::Freeze => freeze::measure(plan, &mut report).await,
         }?;

@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    io::{Read, Write},
     net::TcpStream,
     process::{Command, Stdio},
     time::Duration,
@@ -34,12 +35,12 @@ pub(crate) struct Running {
 impl Running {
     fn start(
         config: impl Fn(&Port) -> String,
-        command: impl FnOnce(&TempDir) -> Command,
+        command: impl FnOnce(&TempDir, &Port) -> Command,
     ) -> Result<Self> {
         let (port, directory) = (Port::reserve(), TempDir::new()?);
         fs::write(directory.path().join("config"), config(&port))?;
         fs::write(directory.path().join("wrk.lua"), WRK_SCRIPT)?;
-        let mut command = command(&directory);
+        let mut command = command(&directory, &port);
         command
             .current_dir(&directory)
             .env("RUST_LOG", "error")
@@ -68,7 +69,7 @@ impl Running {
                 port.address(),
             )
         };
-        Self::start(config, |directory| {
+        Self::start(config, |directory, _| {
             let mut command = Command::new("nginx");
             command.arg("-p").arg(directory.path()).args(["-e", "stderr", "-c", "config"]);
             command
@@ -76,19 +77,23 @@ impl Running {
     }
 
     pub(crate) fn gateway(config: &str) -> Result<Self> {
-        let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-        let mut build = Command::new(cargo);
-        build.current_dir(env!("CARGO_MANIFEST_DIR")).args([
-            "build",
-            "--quiet",
-            "--release",
-            "-p",
-            "weir-gateway",
-        ]);
-        ensure!(build.status()?.success(), "cannot build the gateway");
-        let mut command = Command::new(env::current_exe()?.with_file_name("weir-gateway"));
+        let mut command = built("weir-gateway", "weir-gateway")?;
         command.args(["--config", "config"]);
-        Self::start(|port| format!("listen = '{}'\n{config}\n{LIMIT}", port.address()), |_| command)
+        Self::start(
+            |port| format!("listen = '{}'\n{config}\n{LIMIT}", port.address()),
+            |_, _| command,
+        )
+    }
+
+    /// Runs a program whose last argument is to be its address, beside a file named `config`.
+    pub(crate) fn at_last_argument(mut command: Command, config: &str) -> Result<Self> {
+        Self::start(
+            |_| config.to_owned(),
+            |_, port| {
+                command.arg(port.address().to_string());
+                command
+            },
+        )
     }
 
     pub(crate) fn wrk(&self, length: Duration) -> Result<Turn> {
@@ -123,4 +128,29 @@ impl Running {
             ..Turn::default()
         })
     }
+}
+
+/// One of the workspace's programs, built for release.
+pub(crate) fn built(package: &str, program: &str) -> Result<Command> {
+    let mut build = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    build.current_dir(env!("CARGO_MANIFEST_DIR")).args([
+        "build",
+        "--quiet",
+        "--release",
+        "-p",
+        package,
+        "--bin",
+        program,
+    ]);
+    ensure!(build.status()?.success(), "cannot build {program}");
+    Ok(Command::new(env::current_exe()?.with_file_name(program)))
+}
+
+/// As a gateway's metrics have it.
+pub(crate) fn decisions_from(source: &str, admin: &Port) -> Result<u64> {
+    let (mut scrape, mut metrics) = (TcpStream::connect(admin.address())?, String::new());
+    scrape.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    scrape.read_to_string(&mut metrics)?;
+    let lines = metrics.lines().filter(|line| line.contains(&format!("source=\"{source}\"")));
+    Ok(lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<u64>().ok()).sum())
 }
