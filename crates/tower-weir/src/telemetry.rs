@@ -9,7 +9,7 @@ use crate::error::Fault;
 #[cfg(feature = "metrics-025")]
 const OUTCOMES: [&str; 3] = ["allowed", "denied", "shadow_denied"];
 #[cfg(feature = "metrics-025")]
-const SOURCES: [&str; 4] = ["redis", "memory", "cache", "fallback"];
+const SOURCES: [&str; 5] = ["redis", "memory", "cache", "fallback", "overdraft"];
 
 #[cfg(feature = "metrics-025")]
 static METADATA: metrics::Metadata<'static> =
@@ -34,6 +34,8 @@ pub enum Source {
     Cache,
     /// The limit's [`Fallback`](crate::Fallback), because Redis did not answer.
     Fallback,
+    /// This instance, within the limit's [overdraft](crate::Limit::overdraft). Redis is told later.
+    Overdraft,
 }
 
 /// One limit's series of `weir_decisions_total` and `weir_blocked_total`.

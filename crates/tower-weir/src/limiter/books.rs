@@ -93,6 +93,12 @@ impl Books {
                 false => Receipt::Made { accepted: true },
             };
         }
+        if ruling.source == Source::Overdraft && remote.ledger.undo_advance(id, &refund, now) {
+            return match remote.ledger.has_allowance(id) {
+                true => to_allowance(),
+                false => Receipt::Made { accepted: true },
+            };
+        }
         let payee = remote.payee(client, &check.bucket);
         if remote.store.is_down(&payee.digest) {
             // The allowance starts from a level that has these tokens in it.

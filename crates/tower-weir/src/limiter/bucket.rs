@@ -35,6 +35,7 @@ pub struct Bucket {
     pub(crate) identity: Identity,
     pub(crate) quota: Quota,
     pub(crate) fallback: Fallback,
+    pub(crate) overdraft: u32,
 }
 
 impl Bucket {
@@ -45,13 +46,32 @@ impl Bucket {
     pub fn new(name: &str, identity: Identity, quota: Quota) -> Result<Self, ConfigError> {
         let name = Name::new(name)?;
         quota.validate().map_err(|error| error.within(format_args!("bucket {name:?}")))?;
-        Ok(Self { name, identity, quota, fallback: Fallback::default_for(&identity) })
+        Ok(Self { name, identity, quota, fallback: Fallback::default_for(&identity), overdraft: 0 })
     }
 
     /// Sets what decides while Redis does not.
     #[must_use]
     pub fn fallback(mut self, fallback: Fallback) -> Self {
         self.fallback = fallback;
+        self
+    }
+
+    /// Lets this instance admit up to `tokens` that Redis has not confirmed, with no wait for it.
+    /// [`Limit::overdraft`](crate::Limit::overdraft) says what that costs. It does nothing for a
+    /// concurrent quota, or without Redis.
+    ///
+    /// ```no_run
+    /// use tower_weir::{Bucket, Identity, Limiter, Quota, Source};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
+    /// let limiter = Limiter::redis("redis://127.0.0.1:6379")?;
+    /// let api = Bucket::new("api", Identity::new("ada"), Quota::per_minute(600))?.overdraft(20);
+    /// assert_eq!(limiter.check(&api, 1).await.source(), Source::Overdraft);
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn overdraft(mut self, tokens: u64) -> Self {
+        self.overdraft = tokens.try_into().unwrap_or(u32::MAX);
         self
     }
 

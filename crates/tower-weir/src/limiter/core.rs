@@ -13,7 +13,7 @@ use super::{
     expected::Expected,
     fleet::{Rulebook, Strikes, Tally, publisher, teller},
     ledger::Ledger,
-    payer,
+    overdraft, payer,
     places::{Holders, keeper},
     remote::Remote,
     waiting_room::WaitingRoom,
@@ -155,6 +155,7 @@ fn background(remote: Option<Arc<Remote>>, records: Records) -> BoxFuture<'stati
         tokio::join!(
             biased;
             payer::run(remote.clone()),
+            overdraft::run(remote.clone()),
             records.census.run(&remote),
             keeper::run(&remote),
             teller::run(&records.strikes, &remote),

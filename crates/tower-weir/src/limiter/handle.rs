@@ -151,7 +151,7 @@ impl Limiter {
     }
 
     /// Waits until Redis has heard of all that this process owes it: refunds,
-    /// charges, settlements, freed places, and what the fallback admitted. Call it before the process
+    /// charges, settlements, freed places, overdrafts, and what the fallback admitted. Call it before the process
     /// exits, once its requests have ended. A [`Reservation`](crate::Reservation) that is
     /// still alive is settled at the last cost that was set.
     ///

@@ -4,7 +4,8 @@
 //! The `handle` is the public face of the `core`, whose `books` are in memory or
 //! `remote`. An `admission` takes one request's checks through them. What Redis
 //! said and is owed stands in the `ledger`; `settlement` writes debts there, and
-//! the `payer` pays them. Requests in flight are counted apart, in `places`. `fleet` has
+//! the `payer` pays them. An `overdraft` admits ahead of Redis.
+//! Requests in flight are counted apart, in `places`. `fleet` has
 //! overrides, blocks, bans and the record of who was denied.
 
 mod adjusting;
@@ -24,6 +25,7 @@ mod handle;
 mod identity;
 mod inspecting;
 mod ledger;
+mod overdraft;
 mod payer;
 mod places;
 mod remote;

@@ -10,6 +10,7 @@ use tokio::{sync::oneshot, time::sleep};
 
 use super::{
     ledger::{Payee, Payment},
+    overdraft,
     places::keeper,
     remote::Remote,
 };
@@ -53,10 +54,12 @@ pub(super) async fn run(remote: Arc<Remote>) {
 pub(super) async fn flush(remote: &Arc<Remote>) {
     let is_paid_up = || {
         remote.ledger.payees(remote.clock.now(), |_| true).is_empty()
+            && remote.ledger.overdrafts.is_empty()
             && !remote.holders.owes_departures()
     };
     loop {
         keeper::tell_departures(remote);
+        remote.ledger.overdrafts.hurry();
         pay_all(remote).await;
         // An errand may add dues before it ends, and the payer take them before it starts one.
         if is_paid_up() && !remote.has_errands() && is_paid_up() {
@@ -68,6 +71,7 @@ pub(super) async fn flush(remote: &Arc<Remote>) {
 
 /// Sends what it can without waiting, for a limiter that is being dropped.
 pub(super) fn pay_last(remote: &Arc<Remote>) {
+    overdraft::pay_last(remote);
     drop(pay(remote, &reachable(remote)));
 }
 
@@ -87,12 +91,16 @@ fn reachable(remote: &Remote) -> Vec<BucketId> {
 pub(super) fn pay_ahead(remote: &Arc<Remote>, id: BucketId) {
     if remote.ledger.has_dues(id) {
         drop(pay(remote, &[id]));
+    } else {
+        overdraft::pay_ahead(remote, &[id]);
     }
 }
 
 /// Queues the dues of these buckets, behind any that are being queued. The
 /// receiver is ready once the store has dealt with them.
 pub(super) fn pay(remote: &Arc<Remote>, buckets: &[BucketId]) -> oneshot::Receiver<()> {
+    // First, since a refund of it would stop at a full bucket.
+    overdraft::pay_ahead(remote, buckets);
     let (done, receiver) = oneshot::channel();
     let (payer, buckets) = (remote.clone(), buckets.to_vec());
     remote.errand(async move {

@@ -51,6 +51,7 @@ pub struct Limit {
     pub(super) shadow: bool,
     pub(super) fallback: Option<Fallback>,
     pub(super) max_wait: Micros,
+    pub(super) overdraft: u64,
     /// After how many denials, within what time, and for how long.
     pub(super) ban: Option<(u32, Duration, Duration)>,
     pub(super) refund_on: Option<Arc<dyn Fn(StatusCode) -> bool + Send + Sync>>,
@@ -75,6 +76,7 @@ impl Limit {
             shadow: false,
             fallback: None,
             max_wait: Micros::ZERO,
+            overdraft: 0,
             ban: None,
             refund_on: None,
         }
@@ -242,6 +244,24 @@ impl Limit {
         self
     }
 
+    /// Takes Redis off the request's path, at the price of exactness. Each instance admits what
+    /// fits the level that it last saw, up to `tokens` of a bucket that Redis has not confirmed, and
+    /// pays within a second. A request beyond that asks Redis as usual.
+    ///
+    /// N instances may then admit `N × tokens` too many. Those become debt, so the long-run rate is
+    /// still exact. It is 0 by default, and 2³² − 1 at most.
+    ///
+    /// ```
+    /// use tower_weir::{Limit, Quota};
+    ///
+    /// // Five instances admit a burst of 1,100 at most.
+    /// let api = Limit::new("api", Quota::per_minute(1_000)).overdraft(20);
+    /// ```
+    pub fn overdraft(mut self, tokens: u64) -> Self {
+        self.overdraft = tokens;
+        self
+    }
+
     /// Lets a request wait its turn, for up to this long (a day at most), in
     /// place of a 429. Of a request's limits only the first with a wait uses it.
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
@@ -284,6 +304,8 @@ impl Limit {
             "cost"
         } else if self.max_wait > Micros::ZERO {
             "max_wait"
+        } else if self.overdraft > 0 {
+            "overdraft"
         } else if self.refund_on.is_some() {
             "refund_on"
         } else {

@@ -115,7 +115,8 @@ impl Rule {
     #[inline]
     pub(super) fn bucket(&self, identity: Identity, quota: Quota) -> Bucket {
         let fallback = self.limit.fallback.unwrap_or_else(|| Fallback::default_for(&identity));
-        Bucket { name: self.name.clone(), identity, quota, fallback }
+        Bucket { name: self.name.clone(), identity, quota, fallback, overdraft: 0 }
+            .overdraft(self.limit.overdraft)
     }
 
     fn in_range(&self, given: Quota) -> Quota {

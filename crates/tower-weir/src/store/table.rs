@@ -195,6 +195,22 @@ impl<R: Record> Locked<'_, R> {
         self.records.get(&id)
     }
 
+    /// Changes a record if there is one, as [`edit`](Self::edit) does.
+    pub(crate) fn edit_existing<T>(
+        &mut self,
+        id: BucketId,
+        change: impl FnOnce(&mut R) -> T,
+    ) -> Option<T> {
+        let (index, _, record) = self.records.get_full_mut(&id)?;
+        let result = change(record);
+        let expires = record.expires();
+        if expires <= self.now {
+            self.records.swap_remove_index(index);
+        }
+        self.note_expiry(expires);
+        Some(result)
+    }
+
     /// Changes a record, or else what `blank` gives. The result is kept unless it has expired.
     #[inline]
     pub(crate) fn edit<T>(
@@ -221,9 +237,14 @@ impl<R: Record> Locked<'_, R> {
                 }
             }
         }
+        self.note_expiry(expires);
+        result
+    }
+
+    #[inline]
+    fn note_expiry(&self, expires: Timestamp) {
         if expires > self.now && expires.0 < self.first_expiry.load(Relaxed) {
             self.first_expiry.store(expires.0, Relaxed);
         }
-        result
     }
 }

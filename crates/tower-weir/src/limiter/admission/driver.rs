@@ -20,6 +20,7 @@ use crate::{
         core::Core,
         fleet::refresh,
         ledger::Forecast,
+        overdraft,
         ruling::{Judgement, Ruling},
     },
     store::ClientId,
@@ -55,7 +56,7 @@ impl<'a> Admission<&'a Arc<Core>> {
         is_decided
     }
 
-    /// Most requests have one plain check. In memory, or in a flood, it needs no
+    /// Most requests have one plain check. In memory, in a flood or on overdraft, it needs no
     /// working state, and this gives its decision.
     #[inline(always)]
     pub(crate) fn begin_one(&mut self, check: Check) -> Option<Decision> {
@@ -74,7 +75,6 @@ impl<'a> Admission<&'a Arc<Core>> {
             record(core, client, &decision, || now);
             return Some(decision);
         }
-        core.census.note_use(check.bucket.fallback, now);
         self.work.claims.push(Claim::new(check, client));
         self.step = self.work.next(core, || now);
         None
@@ -90,6 +90,12 @@ impl<'a> Admission<&'a Arc<Core>> {
         }
         self.work.screen(self.core, checks, now);
         self.step = self.work.next(self.core, || now);
+        // An overdraft is a choice not to wait for Redis, and that goes for the rules too.
+        let is_advanced =
+            |claim: &Claim| claim.ruling().is_some_and(|ruling| ruling.source == Source::Overdraft);
+        if self.work.claims.iter().all(is_advanced) {
+            self.work.unconfirmed = None;
+        }
     }
 
     /// The rest of it, in a form that borrows nothing.
@@ -156,7 +162,10 @@ fn rule_at_once(core: &Core, client: ClientId, check: &Check, now: Timestamp) ->
             Forecast::Short(level) => {
                 Some(Ruling::declared(Judgement::Short, Source::Cache, level))
             }
-            Forecast::Doubtful | Forecast::MayFit => None,
+            Forecast::Doubtful | Forecast::MayFit => {
+                core.census.note_use(check.bucket.fallback, now);
+                overdraft::admit(remote, client, check, now)
+            }
         },
     }
 }

@@ -21,6 +21,7 @@ use crate::{
         books::Books,
         core::Core,
         expected::Expectation,
+        overdraft,
         remote::Remote,
         ruling::{Judgement, Ruling},
     },
@@ -99,6 +100,7 @@ impl Work {
             }
             match &core.books {
                 Books::Memory(store) => self.take_in_memory(core, store, &groups, now()),
+                Books::Shared(remote) if self.take_on_overdraft(remote, &groups, &now) => {}
                 Books::Shared(remote) => {
                     if let Some(calls) = self.address(core, remote, groups, &now) {
                         self.round.plan(remote, &self.claims, calls, now());
@@ -224,6 +226,27 @@ impl Work {
                 return;
             }
         }
+    }
+
+    /// Admits the claims of these groups that fit their overdrafts. Says whether there were any.
+    #[inline]
+    fn take_on_overdraft(
+        &mut self,
+        remote: &Remote,
+        groups: &Groups,
+        now: impl Fn() -> Timestamp,
+    ) -> bool {
+        let mut some_are_ruled = false;
+        for &member in groups.iter().flatten() {
+            let claim = &mut self.claims[member];
+            if claim.check.bucket.overdraft > 0
+                && let Some(ruling) = overdraft::admit(remote, claim.client, &claim.check, now())
+            {
+                claim.rule(ruling);
+                some_are_ruled = true;
+            }
+        }
+        some_are_ruled
     }
 
     /// The calls for these groups. If some primary is known to be down, its groups

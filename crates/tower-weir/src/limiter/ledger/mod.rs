@@ -11,17 +11,20 @@
 //!
 //! The first is a `view`, which with the second makes an `account`. The third is
 //! the `dues`, which are made of `tab`s.
+//! What was admitted ahead of a Redis that is well is owed too, and is kept in `overdrafts`.
 //! The ledger does no I/O: the payer sends what is owed.
 
 mod account;
 mod denials;
 mod dues;
 mod in_flight;
+mod overdrafts;
 mod tab;
 mod tables;
 mod view;
 
 pub(super) use dues::{Pause, Payee, Payment};
+pub(super) use overdrafts::{Advance, Instalment};
 pub(super) use tab::{Debt, Spending};
 pub(super) use tables::{Draw, Ledger};
 pub(super) use view::Forecast;

@@ -1,6 +1,7 @@
 //! The ledger itself: every account and all dues, each in a bounded table.
 //!
-//! No method holds a lock of one table while it takes one of the other.
+//! No method holds a lock of one table while it takes one of another, except that an account
+//! is read under the lock of its overdraft.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -8,6 +9,7 @@ use super::{
     account::Account,
     denials::Denials,
     dues::{Dues, Owed, Pause, Payee, Payment},
+    overdrafts::{Advance, Overdrafts},
     tab::{Debt, Spending, Tab},
     view::Forecast,
 };
@@ -30,6 +32,7 @@ pub(crate) struct Ledger {
     denials: Denials,
     /// Empty while all is well.
     dues: Table<Dues>,
+    pub(crate) overdrafts: Overdrafts,
     /// For buckets that Redis has not answered about.
     skew: AtomicI64,
 }
@@ -41,6 +44,7 @@ impl Ledger {
             accounts: Table::new(capacity),
             denials: Denials::new(),
             dues: Table::new(capacity),
+            overdrafts: Overdrafts::new(capacity),
             skew: 0.into(),
         }
     }
@@ -107,10 +111,50 @@ impl Observer for Ledger {
     }
 }
 
+/// The overdraft.
+impl Ledger {
+    /// Admits a cost ahead of Redis if it can, and gives the level that it found. It does not
+    /// while Redis has yet to hear of an outage, since what was seen is then out of date.
+    #[inline]
+    pub(crate) fn advance(
+        &self,
+        advance: &Advance<'_>,
+        now: Timestamp,
+        payee: impl FnOnce() -> Payee,
+        is_down: impl FnOnce(&Digest) -> bool,
+    ) -> Option<Level> {
+        if self.has_dues(advance.id) {
+            return None;
+        }
+        let seen = |account: &Account| {
+            (!account.has_allowance()).then(|| account.view.estimate(advance.op, now))
+        };
+        self.overdrafts.draw(advance, now, || self.read(advance.id, seen), payee, is_down)
+    }
+
+    /// Makes `refund` here, if it is good and as many tokens have not been sent yet.
+    pub(crate) fn undo_advance(&self, id: BucketId, refund: &Op, now: Timestamp) -> bool {
+        refund.is_accepted_at(&self.estimate(id, refund, now))
+            && self.overdrafts.take_back(id, refund.cost, now)
+    }
+
+    fn charge_allowance_with_overdraft(&self, &Draw { id, quota, .. }: &Draw, now: Timestamp) {
+        let charge = Op::new(quota, Action::Charge, self.overdrafts.take_for_allowance(id, now));
+        if charge.cost > 0 {
+            self.edit(id, now, |account| {
+                account.spend(&charge, quota, &account.allowance_level(&quota, now), true);
+            });
+        }
+    }
+}
+
 /// The allowance.
 impl Ledger {
     /// Admits all of `draws` or none. They are on different buckets of one client.
     pub(crate) fn spend(&self, draws: &[Draw], now: Timestamp) -> Reply {
+        for draw in draws {
+            self.charge_allowance_with_overdraft(draw, now);
+        }
         self.accounts.with(draws[0].id, now, |shard| {
             let blank = self.blank();
             let level = |id, quota| shard.get(id).unwrap_or(&blank).allowance_level(quota, now);
@@ -194,10 +238,8 @@ impl Ledger {
 
     /// The tokens that are owed to all buckets.
     pub(crate) fn owed_tokens(&self, now: Timestamp) -> u64 {
-        if self.dues.len() == 0 {
-            return 0;
-        }
-        self.dues.sum(|dues| dues.tokens(now))
+        let dues = if self.dues.len() == 0 { 0 } else { self.dues.sum(|dues| dues.tokens(now)) };
+        dues.saturating_add(self.overdrafts.tokens())
     }
 
     /// Takes out what a bucket is owed. What is not paid must be [restored](Self::restore).

@@ -2,7 +2,7 @@
 
 use super::in_flight::InFlight;
 use crate::{
-    bucket::{Level, Micros, Op, Quota, Skew, Stored, Timestamp},
+    bucket::{Action, Level, Micros, Op, Quota, Skew, Stored, Timestamp},
     store::Sighting,
 };
 
@@ -141,7 +141,8 @@ impl View {
     #[inline]
     pub(super) fn see(&mut self, op: &Op, sighting: Sighting) {
         let Sighting { left, denied, callers, heard_at, round_trip } = sighting;
-        let has_room = op.fits(&left) && !op.is_owed_in_full();
+        // A charge fits any level, and so says nothing of room.
+        let has_room = op.fits(&left) && !op.is_owed_in_full() && op.action != Action::Charge;
         let denying = denied || (self.is_denying() && !has_room);
         self.seen = Some(Seen { stored: Stored::new(left, op.quota), round_trip, denying });
         self.skew = Skew::between(left.at, heard_at);

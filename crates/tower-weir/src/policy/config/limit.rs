@@ -71,6 +71,8 @@ pub struct LimitConfig {
     fallback: Option<Text<FallbackConfig>>,
     /// How long a request may wait its turn, in place of a denial.
     max_wait: Option<Text<TimeSpan>>,
+    /// The most tokens of one bucket that an instance admits ahead of Redis. With 0 it is exact.
+    overdraft: Option<u64>,
     ban: Option<BanConfig>,
     /// The statuses that give the tokens back, such as 503 or 2xx.
     #[serde(default)]
@@ -180,6 +182,7 @@ impl LimitConfig {
             })
             .cost(self.cost.unwrap_or(1))
             .shadow(self.is_shadow())
+            .overdraft(self.overdraft.unwrap_or(0))
             .max_wait(self.max_wait.map_or(Duration::ZERO, Text::get));
         if let Some(Text(fallback)) = self.fallback {
             limit = limit.fallback(match fallback {

@@ -1,0 +1,202 @@
+//! Admitting a request ahead of Redis, and paying for it afterwards.
+//!
+//! A task of its own pays each bucket when it is due. Any other call to the bucket has what is
+//! owed sent ahead of it. A payment that may not have run is sent again, so that the bound holds
+//! under every fault: one whose reply was lost can count twice.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    Check,
+    ledger::{Advance, Instalment},
+    remote::Remote,
+    ruling::Ruling,
+};
+use crate::{
+    Source,
+    bucket::Timestamp,
+    store::{BucketId, ClientId, Delivery, Reply, Ticket},
+};
+
+/// The most buckets that are paid in one tick.
+const BATCH: usize = 512;
+const TICK: Duration = Duration::from_millis(1);
+/// How many more payments may be under way for each millisecond that Redis is away.
+const A_MILLISECOND: usize = 128;
+
+/// Admits `check` if its overdraft has room for it. Otherwise Redis is to be asked.
+#[inline]
+pub(super) fn admit(
+    remote: &Remote,
+    client: ClientId,
+    check: &Check,
+    now: Timestamp,
+) -> Option<Ruling> {
+    let bucket = &check.bucket;
+    // A cost of 0 would bring no payment, and so no news of others' debt.
+    if bucket.overdraft == 0 || check.cost == 0 || bucket.quota.is_concurrent() {
+        return None;
+    }
+    let advance =
+        Advance { id: client.bucket(&bucket.name), op: &check.op(), overdraft: bucket.overdraft };
+    let is_the_first = remote.ledger.overdrafts.is_empty();
+    let payee = || remote.payee(client, bucket);
+    let found =
+        remote.ledger.advance(&advance, now, payee, |digest| remote.store.is_down(digest))?;
+    if is_the_first {
+        // If the tasks cannot start, the overdraft runs out and the next call says why.
+        let _ = remote.store.start();
+    }
+    Some(Ruling::of(check, Source::Overdraft, 1, found, true))
+}
+
+pub(super) async fn run(remote: Arc<Remote>) {
+    let (overdrafts, mut window) = (&remote.ledger.overdrafts, Window::default());
+    loop {
+        window.forget_answered(remote.timeout);
+        let now = remote.clock.now();
+        window.add(pay(&remote, || overdrafts.take_due(window.room().min(BATCH), now)));
+        sleep(TICK).await;
+        if window.batches.is_empty() {
+            match overdrafts.next_due() {
+                Some(due) => {
+                    let left = due.since(remote.clock.now()).to_duration();
+                    if !left.is_zero() {
+                        let _ = timeout(left, overdrafts.queued.notified()).await;
+                    }
+                }
+                None => {
+                    window = Window::default();
+                    overdrafts.queued.notified().await;
+                }
+            }
+        }
+    }
+}
+
+/// Queues what these buckets are owed, so that the next call to each finds it paid.
+pub(super) fn pay_ahead(remote: &Arc<Remote>, buckets: &[BucketId]) {
+    let overdrafts = &remote.ledger.overdrafts;
+    if buckets.iter().any(|id| overdrafts.has(*id)) {
+        let now = remote.clock.now();
+        pay(remote, || buckets.iter().filter_map(|id| overdrafts.take(*id, now)).collect());
+    }
+}
+
+/// Sends all that is owed without waiting, for a limiter that is being dropped.
+pub(super) fn pay_last(remote: &Arc<Remote>) {
+    pay(remote, || remote.ledger.overdrafts.take_due(usize::MAX, Timestamp::NEVER));
+}
+
+/// Payments that left together.
+struct Batch {
+    sent_at: Instant,
+    payments: usize,
+    /// It is closed once all have their answers.
+    answered: oneshot::Receiver<()>,
+}
+
+/// Queues the instalments that `take` gives, behind any payment that is being queued.
+fn pay(remote: &Arc<Remote>, take: impl FnOnce() -> Vec<Instalment>) -> Option<Batch> {
+    let paying = remote.paying.lock();
+    let mut instalments = take();
+    for unreachable in instalments.extract_if(.., |it| remote.store.is_down(&it.payee.digest)) {
+        remote.ledger.overdrafts.restore(&unreachable, remote.clock.now());
+    }
+    if instalments.is_empty() {
+        return None;
+    }
+    let groups = instalments.iter().map(|it| it.payee.group(it.op())).collect();
+    let tickets = remote.store.submit_together(groups, remote.patience);
+    drop(paying);
+
+    let (done, answered) = oneshot::channel();
+    let batch = Batch { sent_at: Instant::now(), payments: instalments.len(), answered };
+    let unconfirmed = Unconfirmed { remote: remote.clone(), instalments: instalments.into() };
+    // Unconstrained, or each hundred answers would cost a turn behind all other tasks.
+    remote.errand(tokio::task::unconstrained(async move {
+        unconfirmed.hear(tickets).await;
+        drop(done);
+    }));
+    Some(batch)
+}
+
+/// Instalments that have been sent. Those that are left when it is dropped are owed again.
+struct Unconfirmed {
+    remote: Arc<Remote>,
+    instalments: VecDeque<Instalment>,
+}
+
+impl Unconfirmed {
+    async fn hear(mut self, tickets: Vec<Ticket<Reply>>) {
+        let sent_at = self.remote.clock.now();
+        let mut late = Vec::new();
+        for ticket in tickets {
+            let delivery = ticket.await;
+            let Some(instalment) = self.instalments.pop_front() else { return };
+            match delivery {
+                Delivery::Answered(_) => {
+                    self.remote.ledger.overdrafts.confirm(&instalment, sent_at)
+                }
+                unanswered => {
+                    self.instalments.push_back(instalment);
+                    late.push(unanswered);
+                }
+            }
+        }
+        for delivery in late {
+            let word = delivery.final_word().await;
+            let Some(mut instalment) = self.instalments.pop_front() else { return };
+            if matches!(word, Delivery::Answered(_)) {
+                instalment.note_run();
+            }
+            self.remote.ledger.overdrafts.restore(&instalment, self.remote.clock.now());
+        }
+    }
+}
+
+impl Drop for Unconfirmed {
+    fn drop(&mut self) {
+        for instalment in &self.instalments {
+            self.remote.ledger.overdrafts.restore(instalment, self.remote.clock.now());
+        }
+    }
+}
+
+/// Keeps so few payments under way that requests do not queue behind them in Redis, and so
+/// many that distance does not slow them.
+#[derive(Default)]
+struct Window {
+    batches: Vec<Batch>,
+    /// The shortest time that a batch has taken, which is the distance.
+    fastest: Option<Duration>,
+}
+
+impl Window {
+    fn room(&self) -> usize {
+        let size = BATCH + A_MILLISECOND * self.fastest.unwrap_or_default().as_millis() as usize;
+        size.saturating_sub(self.batches.iter().map(|batch| batch.payments).sum())
+    }
+
+    fn add(&mut self, batch: Option<Batch>) {
+        self.batches.extend(batch);
+    }
+
+    /// One that takes longer than `timeout` is forgotten too, so that a frozen primary does not
+    /// hold up the others' payments.
+    fn forget_answered(&mut self, timeout: Duration) {
+        self.batches.retain_mut(|batch| {
+            let took = batch.sent_at.elapsed();
+            let is_answered = batch.answered.try_recv() != Err(TryRecvError::Empty);
+            if is_answered {
+                self.fastest = Some(self.fastest.map_or(took, |fastest| fastest.min(took)));
+            }
+            !is_answered && took < timeout
+        });
+    }
+}
