@@ -10,6 +10,7 @@ mod exiting;
 mod hand_over;
 mod health;
 mod instances;
+mod overdraft;
 mod stores;
 mod support;
 mod waiting;

@@ -81,6 +81,7 @@ impl Fleet {
         for process in self.serving.borrow().iter() {
             let remote = process.limiter.core.books.remote().unwrap();
             if !remote.ledger.payees(remote.clock.now(), |_| true).is_empty()
+                || !remote.ledger.overdrafts.is_empty()
                 || remote.has_errands()
             {
                 self.complain(process, "it still owes");

@@ -55,6 +55,7 @@ pub(super) struct Limit {
     pub(super) changed: Quota,
     pub(super) fallback: Fallback,
     pub(super) max_wait: Micros,
+    pub(super) overdraft: u64,
     pub(super) shadow: bool,
 }
 
@@ -156,6 +157,7 @@ impl Scenario {
         scenario.add_own_limit_and_clients(rng);
         scenario.add_other_limits(rng);
         scenario.add_faults(rng);
+        scenario.add_overdrafts(rng);
         scenario
     }
 
@@ -227,6 +229,14 @@ impl Scenario {
         rng.shuffle(&mut self.limits);
     }
 
+    fn add_overdrafts(&mut self, rng: &mut Rng) {
+        if rng.u8(..3) == 0 {
+            for limit in &mut self.limits {
+                limit.overdraft = self.cost * pick(rng, [0, 1, 2, 5, 20]);
+            }
+        }
+    }
+
     fn add_faults(&mut self, rng: &mut Rng) {
         let moment = |rng: &mut Rng| ms(rng.u64(FAULTS_START.0 / 1_000..FAULTS_END.0 / 1_000));
         let fault = |rng: &mut Rng, trouble| {
@@ -272,7 +282,16 @@ impl Limit {
             2..=10 => Fallback::Split,
             _ => Fallback::Local,
         };
-        Self { name, whose, quota, changed: quota, fallback, max_wait: Micros::ZERO, shadow: false }
+        Self {
+            name,
+            whose,
+            quota,
+            changed: quota,
+            fallback,
+            max_wait: Micros::ZERO,
+            overdraft: 0,
+            shadow: false,
+        }
     }
 
     pub(super) fn highest(&self) -> Quota {
@@ -290,7 +309,10 @@ impl Limit {
             Whose::Everyone => Identity::global(),
         };
         let quota = if is_changed { self.changed } else { self.quota };
-        Bucket::new(self.name, identity, quota).unwrap().fallback(self.fallback)
+        Bucket::new(self.name, identity, quota)
+            .unwrap()
+            .fallback(self.fallback)
+            .overdraft(self.overdraft)
     }
 
     pub(super) fn check(&self, client: usize, cost: u64, is_changed: bool) -> Check {

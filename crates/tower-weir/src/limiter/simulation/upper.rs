@@ -44,6 +44,16 @@ impl Run<'_> {
         request.end == End::Admitted && request.took(self.key) == Some(source)
     }
 
+    /// Redis admitted it, or an instance did ahead of Redis.
+    fn is_kept_while_well(&self, request: &Request) -> bool {
+        self.is_kept(request, Source::Redis) || self.is_kept(request, Source::Overdraft)
+    }
+
+    /// `N × overdraft`. A process that takes another's place has one of its own.
+    fn overdrafts(&self) -> f64 {
+        (self.history.processes() as u64 * self.limit.overdraft) as f64
+    }
+
     fn at_most(&self, what: &str, admitted: f64, bound: f64) -> Result<(), String> {
         match admitted <= bound + 1e-6 {
             true => Ok(()),
@@ -51,10 +61,11 @@ impl Run<'_> {
         }
     }
 
-    /// `B + r × T`, in windows from the start and in a second from anywhere.
+    /// `B + r × T + N × overdraft`, in windows from the start and in a second from anywhere.
     fn redis_is_exact(&self) -> Result<(), String> {
         let quota = self.limit.highest();
-        let (burst, waiting) = (quota.burst as f64, refill(quota, self.limit.max_wait));
+        let burst = quota.burst as f64 + self.overdrafts();
+        let waiting = refill(quota, self.limit.max_wait);
         let bursts = burst + (burst + waiting) * self.history.upsets(self.key) as f64;
         // The refund of what the fallback admitted goes to Redis, even if it had refilled there.
         let spent_twice =
@@ -63,9 +74,7 @@ impl Run<'_> {
             let from = TRAFFIC_STARTS + Micros::SECOND * step / 2;
             let until = from + Micros::SECOND;
             let since = |from| {
-                self.tokens(|r| {
-                    self.is_kept(r, Source::Redis) && r.sent >= from && r.ended <= until
-                })
+                self.tokens(|r| self.is_kept_while_well(r) && r.sent >= from && r.ended <= until)
             };
             let bound = bursts + spent_twice + refill(quota, until - TRAFFIC_STARTS);
             self.at_most("Redis", since(TRAFFIC_STARTS), bound)?;
@@ -125,7 +134,7 @@ impl Run<'_> {
         }
         let quota = self.limit.quota;
         let end = self.requests.iter().map(|request| request.ended).max().unwrap_or_default();
-        let budget = quota.burst as f64 + refill(quota, end - TRAFFIC_STARTS);
+        let budget = quota.burst as f64 + refill(quota, end - TRAFFIC_STARTS) + self.overdrafts();
         let fell_back = self.requests.iter().filter(|r| self.is_kept(r, Source::Fallback));
         let outage = fell_back.map(|r| r.ended).max().unwrap_or_default() - faults[0].from;
         // What the bucket held when an instance last heard of it, every instance may admit.
