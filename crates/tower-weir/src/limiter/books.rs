@@ -135,7 +135,11 @@ impl Books {
         ruling: &Ruling,
         now: Timestamp,
     ) {
-        let (bucket, charge) = (&check.bucket, Op { action: Action::Charge, ..check.op() });
+        let bucket = &check.bucket;
+        // As the payer would send it, which keeps a count that is above a lowered quota.
+        let report =
+            Action::Report { credit: 0, up_to: bucket.quota.ceiling(), until: Timestamp::NEVER };
+        let charge = Op { action: report, ..check.op() };
         let (denied_at, store_time) = (ruling.level.at, self.skew().to_theirs(now));
         let has_window_ended =
             store_time > denied_at && bucket.quota.turns(denied_at, store_time) > 0;

@@ -49,7 +49,7 @@ pub(crate) struct Core {
     pub(super) board: Arc<Board>,
     pub(super) clock: Clock,
     pub(super) ids: ClientIds,
-    pub(crate) census: Arc<Census>,
+    pub(super) census: Arc<Census>,
     pub(super) waiting_room: WaitingRoom,
     pub(super) expected: Arc<Expected>,
     pub(super) holders: Arc<Holders>,

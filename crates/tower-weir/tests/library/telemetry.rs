@@ -63,3 +63,14 @@ async fn a_server_that_closes_an_idle_connection_causes_no_error() {
     let text = recorder.handle().render();
     assert!(limiter.health().is_healthy() && !text.contains("weir_redis_errors_total{"), "{text}");
 }
+
+#[tokio::test]
+async fn a_request_that_hangs_up_and_keeps_its_tokens_is_counted() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let (_guard, server) = (metrics::set_default_local_recorder(&recorder), Server::start());
+    let limiter = ready(on(server.url())).await;
+    let layer = RateLimitLayer::new(limiter.clone(), policy([once("api")]));
+    assert_eq!(futures_util::FutureExt::now_or_never(status(&layer, get("/"))), None);
+    limiter.flush(std::time::Duration::from_secs(30)).await.unwrap();
+    assert!(recorder.handle().render().contains(r#"outcome="allowed",source="redis"} 1"#));
+}

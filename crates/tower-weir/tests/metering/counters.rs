@@ -120,3 +120,14 @@ async fn an_override_of_a_counter_is_one_unless_it_has_a_burst_or_another_period
         assert_eq!(limiter.check(&daily(10), 0).await.bucket().quota().to_string(), in_force);
     }
 }
+
+#[tokio::test]
+async fn a_denial_under_a_lowered_limit_adds_to_the_count() {
+    avoid_midnight();
+    let server = Server::start();
+    for limiter in [Limiter::in_memory(), ready(patient(server.url())).await] {
+        assert!(limiter.check(&daily(100), 50).await.is_allowed());
+        assert!(!limiter.check(&daily(2), 1).await.is_allowed());
+        assert_eq!(limiter.check(&daily(100), 1).await.remaining(), 48);
+    }
+}

@@ -38,7 +38,7 @@ pub(super) fn conclude(core: &Core, claims: &mut Claims, decisions: &mut Decisio
 
 /// The request goes ahead, so what the fallback admitted is owed.
 #[inline]
-pub(super) fn keep_all(books: &Books, claims: &mut [Claim]) {
+fn keep_all(books: &Books, claims: &mut [Claim]) {
     let Some(remote) = books.remote() else { return };
     for claim in claims.iter_mut().filter(|claim| !claim.is_for_a_place()) {
         let Some(&ruling) = claim.ruling().filter(|ruling| ruling.source == Source::Fallback)

@@ -177,7 +177,9 @@ impl Work {
                 conclusion::conclude(core, &mut self.claims, &mut DecisionList::new())
             }
             Some((waiter, _)) => queueing::hang_up(core, &mut self.claims, waiter).await,
-            None if is_ruled => conclusion::keep_all(&core.books, &mut self.claims),
+            None if is_ruled => {
+                conclusion::conclude(core, &mut self.claims, &mut DecisionList::new())
+            }
             None => conclusion::release_all(core, &mut self.claims),
         }
     }
