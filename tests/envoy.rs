@@ -84,6 +84,7 @@ async fn the_samples_variables_are_the_whole_set_up() {
     assert_eq!(service.metric(r#"source="redis""#).await, 2.0);
 
     service.until_logged("would deny", 1).await;
+    assert_eq!(service.health().await["limits"][1]["shadow"], true);
     let lines: Vec<Value> =
         service.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let warnings =
@@ -132,11 +133,14 @@ fn what_cannot_be_honoured_or_read_stops_it_and_is_named() {
         ("BACKEND_TYPE", "memcache"),
         ("GRPC_UDS", "/a"),
         ("SHADOW_MODE", "maybe"),
+        ("CACHE_KEY_PREFIX", "my app"),
         ("REDIS_URL", "127.0.0.1:port"),
         ("RUNTIME_ROOT", "/nonexistent"),
     ] {
-        let (code, printed) =
-            run(binary().args(["envoy", "--listen", &port, "--http", &port]).env(name, value));
+        let (code, printed) = run(binary()
+            .args(["envoy", "--listen", &port, "--http", &port])
+            .env("REDIS_URL", &port)
+            .env(name, value));
         assert!(code == 2 && printed.contains(name), "{name}: {printed}");
     }
 }
@@ -214,4 +218,14 @@ async fn it_pays_what_it_owes_when_it_is_stopped_and_warns_of_a_short_deadline()
         .args(["inspect", "app.user", "user=ada", "--redis", &redis.url(), "--rules"])
         .arg(service.rules_path()));
     assert!(shown.contains("used: 50\n"), "{shown}");
+}
+
+#[tokio::test]
+async fn idle_instances_with_a_split_rule_count_each_other_and_an_unknown_domain_is_named() {
+    let redis = Server::start();
+    let rules = daily(10).replace("app", "other") + "  fallback: split\n";
+    let services = [(); 2].map(|()| Gateway::envoy(&rules, &["--redis", &redis.url()]));
+    eventually("both are counted", async || services[0].health().await["instances"] == 2).await;
+    assert_eq!(admitted(&services, "ada", 30).await, 30);
+    services[0].until_logged("no rule file has a call's domain", 1).await;
 }

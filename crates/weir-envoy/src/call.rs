@@ -4,13 +4,11 @@ use futures_util::future::{join, join_all};
 use tower_weir::{Check, Decision, Limiter, Verdict};
 
 use crate::{
-    proto::{Call, Descriptor},
+    proto::{Call, Descriptor, MAX_DESCRIPTORS, MAX_ENTRIES},
     rules::{Allowance, Rule, Rules, counter},
 };
 
 pub(crate) const MAX_CALL_BYTES: usize = 4 << 20;
-const MAX_DESCRIPTORS: usize = 256;
-const MAX_ENTRIES: usize = 64;
 
 /// What became of one descriptor.
 pub(crate) enum Outcome<'a> {

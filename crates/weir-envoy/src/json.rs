@@ -7,13 +7,19 @@ use prost_types::{Struct, value::Kind};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, json};
 
-use crate::proto::{Answer, Call, Code, Descriptor, DescriptorStatus, Entry, OwnLimit, Unit};
+use crate::{
+    capped::{Capped, CappedList},
+    proto::{
+        Answer, Call, Code, Descriptor, DescriptorStatus, Entry, MAX_DESCRIPTORS, MAX_ENTRIES,
+        OwnLimit, Unit,
+    },
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct JsonCall {
     domain: Option<String>,
-    descriptors: Option<Vec<JsonDescriptor>>,
+    descriptors: Option<CappedList<JsonDescriptor, MAX_DESCRIPTORS>>,
     #[serde(alias = "hitsAddend", deserialize_with = "number")]
     hits_addend: Option<u32>,
 }
@@ -21,7 +27,7 @@ struct JsonCall {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct JsonDescriptor {
-    entries: Option<Vec<JsonEntry>>,
+    entries: Option<CappedList<JsonEntry, MAX_ENTRIES>>,
     limit: Option<JsonLimit>,
     #[serde(alias = "hitsAddend", deserialize_with = "number")]
     hits_addend: Option<u64>,
@@ -63,7 +69,13 @@ pub(crate) fn call(json: &[u8]) -> Result<Call, serde_json::Error> {
     let call: JsonCall = serde_json::from_slice(json)?;
     Ok(Call {
         domain: call.domain.unwrap_or_default().into(),
-        descriptors: call.descriptors.into_iter().flatten().map(descriptor).collect(),
+        descriptors: call
+            .descriptors
+            .into_iter()
+            .flat_map(|list| list.0)
+            .map(descriptor)
+            .map(Capped)
+            .collect(),
         hits_addend: call.hits_addend.unwrap_or_default(),
     })
 }
@@ -82,7 +94,7 @@ fn descriptor(descriptor: JsonDescriptor) -> Descriptor {
         }
     };
     Descriptor {
-        entries: descriptor.entries.into_iter().flatten().map(entry).collect(),
+        entries: descriptor.entries.into_iter().flat_map(|list| list.0).map(entry).collect(),
         limit: descriptor.limit.map(limit),
         hits_addend: descriptor.hits_addend,
         is_negative_hits: descriptor.is_negative_hits.unwrap_or_default(),

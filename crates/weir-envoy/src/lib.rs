@@ -22,6 +22,7 @@
 
 mod answer;
 mod call;
+mod capped;
 mod json;
 mod metadata;
 mod options;

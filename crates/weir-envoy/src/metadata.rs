@@ -12,7 +12,8 @@ use crate::{
 type Fields = BTreeMap<String, Value>;
 
 pub(crate) fn of(call: &Call, outcomes: &[Outcome<'_>]) -> Struct {
-    let descriptors: Vec<Value> = call.descriptors.iter().map(descriptor).collect();
+    let descriptors: Vec<Value> =
+        call.descriptors.iter().map(|capped| descriptor(capped)).collect();
     let mut fields = Fields::from([
         ("domain".to_owned(), String::from_utf8_lossy(&call.domain).into_owned().into()),
         ("descriptors".to_owned(), descriptors.into()),

@@ -7,12 +7,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 
+use crate::capped::{Cap, Capped};
+
+pub(crate) const MAX_DESCRIPTORS: usize = 256;
+pub(crate) const MAX_ENTRIES: usize = 64;
+
 #[derive(Message)]
 pub(crate) struct Call {
     #[prost(bytes = "bytes", tag = "1")]
     pub(crate) domain: Bytes,
     #[prost(message, repeated, tag = "2")]
-    pub(crate) descriptors: Vec<Descriptor>,
+    pub(crate) descriptors: Vec<Capped<Descriptor>>,
     /// 0 means 1.
     #[prost(uint32, tag = "3")]
     pub(crate) hits_addend: u32,
@@ -30,6 +35,18 @@ pub(crate) struct Descriptor {
     pub(crate) hits_addend: Option<u64>,
     #[prost(bool, tag = "4")]
     pub(crate) is_negative_hits: bool,
+}
+
+impl Cap for Call {
+    fn cap(&mut self) {
+        self.descriptors.truncate(MAX_DESCRIPTORS + 1);
+    }
+}
+
+impl Cap for Descriptor {
+    fn cap(&mut self) {
+        self.entries.truncate(MAX_ENTRIES + 1);
+    }
 }
 
 #[derive(Message)]

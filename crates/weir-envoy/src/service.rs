@@ -4,7 +4,10 @@ use std::{
     convert::Infallible,
     error::Error,
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
@@ -27,6 +30,7 @@ use crate::{
     Rules,
     answer::answer,
     call::{MAX_CALL_BYTES, Outcome, Plan},
+    capped::Capped,
     json, metadata,
     proto::{Answer, Call, Code},
 };
@@ -35,6 +39,9 @@ const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/Sh
 const HEALTH: &str = "/grpc.health.v1.Health/";
 /// The whole server, and the name that probes of envoyproxy/ratelimit ask for.
 const HEALTH_NAMES: [&str; 2] = ["", "ratelimit"];
+
+const TOO_LARGE: &str = "a call is larger than 4 MiB";
+const MALFORMED: &str = "a call is malformed";
 
 type Hook<T> = Arc<dyn Fn(&T) + Send + Sync>;
 
@@ -52,6 +59,7 @@ struct Shared {
     limiter: Limiter,
     rules: Arc<ArcSwap<Rules>>,
     health: HealthReporter,
+    is_retired: Arc<AtomicBool>,
     on_decision: Option<Hook<Decision>>,
     on_refusal: Option<Hook<str>>,
 }
@@ -59,6 +67,9 @@ struct Shared {
 impl EnvoyService {
     /// A service that counts in `limiter`.
     pub fn new(limiter: Limiter, rules: Rules) -> Self {
+        if rules.has_split() {
+            limiter.count_instances();
+        }
         let health = HealthReporter::new();
         for name in HEALTH_NAMES {
             // Nothing else holds its lock yet.
@@ -69,6 +80,7 @@ impl EnvoyService {
             limiter,
             rules: Arc::new(ArcSwap::from_pointee(rules)),
             health,
+            is_retired: Arc::default(),
             on_decision: None,
             on_refusal: None,
         }))
@@ -91,7 +103,19 @@ impl EnvoyService {
 
     /// Puts other rules in force, here and in all clones. Counts carry over.
     pub fn replace(&self, rules: Rules) {
+        if rules.has_split() {
+            self.0.limiter.count_instances();
+        }
         self.0.rules.store(Arc::new(rules));
+    }
+
+    /// Has health checks fail from now on, while calls are still answered. Call it a few checks
+    /// before the server stops, so that Envoy turns to other instances first.
+    pub async fn retire(&self) {
+        self.0.is_retired.store(true, Relaxed);
+        for name in HEALTH_NAMES {
+            self.0.health.set_service_status(name, ServingStatus::NotServing).await;
+        }
     }
 
     async fn judge(&self, call: &Call) -> Result<Answer, String> {
@@ -117,7 +141,7 @@ impl EnvoyService {
 
     async fn answer_grpc(self, request: Request<Body>) -> Response<Body> {
         let service = &self;
-        let method = service_fn(|call: tonic::Request<Call>| async move {
+        let method = service_fn(|call: tonic::Request<Capped<Call>>| async move {
             service
                 .judge(call.get_ref())
                 .await
@@ -128,12 +152,10 @@ impl EnvoyService {
             .max_decoding_message_size(MAX_CALL_BYTES)
             .unary(method, request)
             .await;
-        if response
-            .extensions()
-            .get::<Status>()
-            .is_some_and(|status| status.code() == tonic::Code::OutOfRange)
-        {
-            self.note_refusal("a call is larger than 4 MiB");
+        match response.extensions().get::<Status>().map(Status::code) {
+            Some(tonic::Code::OutOfRange) => self.note_refusal(TOO_LARGE),
+            Some(tonic::Code::Internal) => self.note_refusal(MALFORMED),
+            _ => {}
         }
         response
     }
@@ -142,13 +164,18 @@ impl EnvoyService {
         let body = match Limited::new(request.into_body(), MAX_CALL_BYTES).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => {
-                return plain(StatusCode::PAYLOAD_TOO_LARGE, "a call is larger than 4 MiB\n");
+                self.note_refusal(TOO_LARGE);
+                return plain(StatusCode::PAYLOAD_TOO_LARGE, format!("{TOO_LARGE}\n"));
             }
             Err(_) => return plain(StatusCode::BAD_REQUEST, "the body was cut off\n"),
         };
         let answer = match json::call(&body) {
             Ok(call) => self.judge(&call).await,
-            Err(error) => Err(error.to_string()),
+            Err(error) => {
+                // The error may quote a value, so only the caller is given it.
+                self.note_refusal(MALFORMED);
+                Err(error.to_string())
+            }
         };
         match answer {
             Ok(answer) => {
@@ -187,6 +214,9 @@ where
                 return self.clone().answer_json(request).map(Ok).boxed();
             }
             "/json" => plain(StatusCode::METHOD_NOT_ALLOWED, "/json takes POST\n"),
+            "/healthcheck" if self.0.is_retired.load(Relaxed) => {
+                plain(StatusCode::INTERNAL_SERVER_ERROR, "stopping\n")
+            }
             "/healthcheck" => plain(StatusCode::OK, "OK"),
             path if path.starts_with(HEALTH) => {
                 return HealthServer::new(HealthService::from_health_reporter(

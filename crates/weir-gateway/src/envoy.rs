@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Once},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -32,6 +35,9 @@ use crate::{
 
 /// What a call needs beyond its wait for Redis.
 const HEADROOM: Duration = Duration::from_millis(2);
+
+/// Two health checks of the shipped config.
+const LAST_CALLS: Duration = Duration::from_secs(2);
 
 struct EnvoyServer {
     config: EnvoyConfig,
@@ -90,7 +96,10 @@ impl EnvoyServer {
         metrics: Option<PrometheusHandle>,
         log: &Log,
     ) -> Result<()> {
-        let (stop, hangups) = (process::stop_signal()?.shared(), signal(SignalKind::hangup())?);
+        let is_watched = Arc::new(AtomicBool::new(false));
+        let stop = retire_after(process::stop_signal()?, self.service.clone(), is_watched.clone())
+            .shared();
+        let hangups = signal(SignalKind::hangup())?;
         let (settings, limiter) = (self.config.common.server, self.limiter.clone());
         process::raise_file_limit(&settings);
         process::connect(&limiter).await;
@@ -113,6 +122,9 @@ impl EnvoyServer {
         let redis_timeout = self.config.redis_timeout();
         let watchful = self.service.clone().map_request(move |call: Request<RequestBody>| {
             let (head, body) = call.into_parts();
+            if head.uri.path().starts_with("/grpc.health.") {
+                is_watched.store(true, Relaxed);
+            }
             if let Some(redis_timeout) = redis_timeout {
                 warn_of_deadline(&head, redis_timeout);
             }
@@ -141,6 +153,19 @@ impl EnvoyServer {
         self.denials.store(denial_log(&self.limiter, &rules));
         self.service.replace(rules);
         Ok(Reloaded { loaded, needs_restart: Vec::new() })
+    }
+}
+
+/// A proxy that checks the health goes on sending calls until a check has failed.
+async fn retire_after(
+    stop: impl Future<Output = ()>,
+    service: EnvoyService,
+    is_watched: Arc<AtomicBool>,
+) {
+    stop.await;
+    service.retire().await;
+    if is_watched.load(Relaxed) {
+        tokio::time::sleep(LAST_CALLS).await;
     }
 }
 

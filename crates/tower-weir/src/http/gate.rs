@@ -32,7 +32,7 @@ impl Gate {
 /// So that the instances are counted before the first request needs their number.
 fn note_split(policy: &Policy, limiter: &Limiter) {
     if policy.0.has_split() {
-        limiter.core.census.note_split();
+        limiter.count_instances();
     }
 }
 

@@ -211,6 +211,13 @@ impl Limiter {
         }
     }
 
+    /// Has this process [count the instances](Health::instances) from now on, so that
+    /// [`Fallback::Split`](crate::Fallback::Split) knows its share even if an outage comes before
+    /// the first check. A layer that has such a limit does this itself.
+    pub fn count_instances(&self) {
+        self.core.census.note_split();
+    }
+
     /// The state of each Redis primary, now.
     pub fn health(&self) -> Health {
         let health = self.core.board.subscribe().borrow().clone();

@@ -51,7 +51,7 @@ pub(super) fn check_keys(node: &Node) -> Result<(), Mistake> {
                 return Err(Mistake::at(
                     value.line,
                     format!(
-                        "{name} is a fraction, or too large a number; if it is text, put it in quotes"
+                        "{name} is a fraction, or too large a number; write a count in plain digits, and put text in quotes"
                     ),
                 ));
             }

@@ -13,11 +13,11 @@ use std::{
     collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Once},
 };
 
 use bytes::Bytes;
-use tower_weir::Identity;
+use tower_weir::{Fallback, Identity};
 
 use crate::{
     Options,
@@ -39,6 +39,7 @@ pub struct Rules {
     domains: BTreeMap<Vec<u8>, Domain>,
     rules: Vec<Arc<Rule>>,
     pub(crate) options: Options,
+    warn_of_domain: Once,
 }
 
 struct Domain {
@@ -69,8 +70,12 @@ impl Rules {
         files: impl IntoIterator<Item = (&'a str, &'a str)>,
         options: &Options,
     ) -> Result<Self, RulesError> {
-        let mut rules =
-            Self { domains: BTreeMap::new(), rules: Vec::new(), options: options.clone() };
+        let mut rules = Self {
+            domains: BTreeMap::new(),
+            rules: Vec::new(),
+            options: options.clone(),
+            warn_of_domain: Once::new(),
+        };
         for (file, text) in files {
             rules.add(file, text)?;
         }
@@ -105,13 +110,23 @@ impl Rules {
         found.find(|(rule, _)| rule.limit == limit && rule.quota().is_some())
     }
 
+    pub(crate) fn has_split(&self) -> bool {
+        self.iter().any(|rule| rule.fallback == Fallback::Split)
+    }
+
     /// The rule for one of a call's descriptors, and whose bucket it is.
     pub(crate) fn of(
         &self,
         domain_name: &[u8],
         descriptor: &Descriptor,
     ) -> Option<(&Rule, Identity)> {
-        let domain = self.domains.get(domain_name)?;
+        let Some(domain) = self.domains.get(domain_name) else {
+            self.warn_of_domain.call_once(|| {
+                let domain = String::from_utf8_lossy(&domain_name[..domain_name.len().min(64)]);
+                tracing::warn!(?domain, "no rule file has a call's domain, so it is not limited");
+            });
+            return None;
+        };
         let Some(limit) = descriptor.limit else {
             return domain.root.find(domain_name, &descriptor.entries);
         };
@@ -145,13 +160,17 @@ impl Rules {
             && !self.options.merge_domains
         {
             let cause = format!(
-                "duplicate domain {name:?}, which {} has too; MERGE_DOMAIN_CONFIG allows that",
+                "duplicate domain {name:?}, which {} has too; remove one file, or set MERGE_DOMAIN_CONFIG",
                 earlier.own_limits.origin
             );
             return Err(root.mistake("domain", cause));
         }
         let domain = self.domains.entry(name.into()).or_insert_with(|| {
-            let own_limits = Arc::new(Rule::for_own_limits(name, format!("{file}:{}", root.line)));
+            let own_limits = Arc::new(Rule::for_own_limits(
+                name,
+                format!("{file}:{}", root.line),
+                &self.options,
+            ));
             self.rules.push(own_limits.clone());
             Domain { root: Branch::default(), own_limits }
         });

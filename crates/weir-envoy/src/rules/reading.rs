@@ -114,6 +114,7 @@ impl Reading<'_> {
                 .rate_limit
                 .map_or(Ok(Vec::new()), |limit| self.replaces(&limit, name))?,
             is_shadow,
+            is_overruled: self.options.shadow_mode,
             is_quota,
             metadata,
             origin: format!("{}:{}", self.file, descriptor.line),

@@ -23,6 +23,8 @@ pub struct Rule {
     pub(crate) name: String,
     pub(crate) replaces: Vec<String>,
     pub(crate) is_shadow: bool,
+    /// `SHADOW_MODE` is set.
+    pub(crate) is_overruled: bool,
     pub(crate) is_quota: bool,
     pub(crate) metadata: Option<prost_types::Struct>,
     pub(crate) origin: String,
@@ -37,7 +39,7 @@ pub(crate) enum Allowance {
 
 impl Rule {
     /// What stands for the limits that a domain's descriptors bring with them.
-    pub(super) fn for_own_limits(domain: &str, origin: String) -> Self {
+    pub(super) fn for_own_limits(domain: &str, origin: String, options: &Options) -> Self {
         Self {
             limit: limit_name(&format!("{domain}.own-limit"), None),
             allowance: Allowance::FromTheCall,
@@ -45,6 +47,7 @@ impl Rule {
             name: String::new(),
             replaces: Vec::new(),
             is_shadow: false,
+            is_overruled: options.shadow_mode,
             is_quota: false,
             metadata: None,
             origin,
@@ -65,9 +68,9 @@ impl Rule {
         }
     }
 
-    /// Whether it only reports.
+    /// Whether it only reports, by its own `shadow_mode` or that of the options.
     pub fn is_shadow(&self) -> bool {
-        self.is_shadow
+        self.is_shadow || self.is_overruled
     }
 
     /// Its file and line.

@@ -38,7 +38,7 @@ async fn it_is_healthy_by_both_protocols() {
     let service = serve("");
     let response = send(&service, Request::get("/healthcheck").body("").unwrap()).await;
     assert_eq!((response.status().as_u16(), response.into_body().to_bytes()), (200, "OK".into()));
-    let mut client = HealthClient::new(service);
+    let mut client = HealthClient::new(service.clone());
     let mut check = async |name: &str| {
         client
             .check(HealthCheckRequest { service: name.to_owned() })
@@ -48,6 +48,11 @@ async fn it_is_healthy_by_both_protocols() {
     };
     assert_eq!([check("").await, check("ratelimit").await], [Ok(ServingStatus::Serving); 2]);
     assert_eq!(check("other").await, Err(Code::NotFound));
+
+    service.retire().await;
+    assert_eq!(check("ratelimit").await, Ok(ServingStatus::NotServing));
+    assert_eq!(send(&service, Request::get("/healthcheck").body("").unwrap()).await.status(), 500);
+    assert_eq!(ask(&service, &["a=1"]).await, "OK: -");
 }
 
 #[tokio::test]
@@ -69,9 +74,11 @@ async fn a_call_out_of_bounds_is_refused_with_the_cause_and_counts_nothing() {
             "{body}"
         );
     }
-    for (request, code, cause) in
-        [(grpc("v3", &vec![b'x'; 4 << 20]), "11", "4 MiB"), (grpc("v2", b"1"), "12", "V3")]
-    {
+    for (request, code, cause) in [
+        (grpc("v3", &vec![b'x'; 4 << 20]), "11", "4 MiB"),
+        (grpc("v2", b"1"), "12", "V3"),
+        (grpc("v3", b"1").map(|_| vec![0, 0, 0, 0, 2, 0x12, 9]), "13", "malformed"),
+    ] {
         assert_eq!(send(&service, request).await.headers()["grpc-status"], code);
         assert!(causes.lock().unwrap().contains(cause));
     }
@@ -80,7 +87,9 @@ async fn a_call_out_of_bounds_is_refused_with_the_cause_and_counts_nothing() {
 
 #[tokio::test]
 async fn malformed_json_is_the_caller_s_mistake() {
-    let service = serve("");
+    let refusals = Arc::new(Mutex::new(0));
+    let counted = refusals.clone();
+    let service = serve("").on_refusal(move |_| *counted.lock().unwrap() += 1);
     for body in [
         "",
         "[1]",
@@ -91,4 +100,5 @@ async fn malformed_json_is_the_caller_s_mistake() {
         assert_eq!(post(&service, body).await.0, 400, "{body:.40}");
     }
     assert_eq!(post(&service, " ".repeat(5 << 20)).await.0, 413);
+    assert_eq!(*refusals.lock().unwrap(), 6);
 }

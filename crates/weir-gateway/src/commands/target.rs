@@ -50,12 +50,16 @@ impl Target {
             .first()
             .context("no rule has that LIMIT; `top` and `check` list the names")?;
         let Some(digest) = &args.digest else {
+            ensure!(
+                first.quota().is_some(),
+                "give a client of an own-limit as --digest, which `top` shows"
+            );
             let entries =
                 args.identity.iter().map(|word| word.split_once('=')).collect::<Option<Vec<_>>>();
             let entries = entries
                 .context("give CLIENT as KEY=VALUE, once for each entry of the descriptor")?;
             let found = rules.find(&args.limit, &entries);
-            let (rule, identity) = found.with_context(|| format!("those entries do not lead to the rule at {}; give them all and in order, or give --digest", first.origin()))?;
+            let (rule, identity) = found.with_context(|| format!("those entries do not lead to the rule at {}; give them all, in order and with spaces between, or give --digest", first.origin()))?;
             return Self::of(args, limiter, identity, Some(rule));
         };
         let are_alike = namesakes.iter().all(|rule| rule.quota() == first.quota());

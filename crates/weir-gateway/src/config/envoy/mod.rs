@@ -7,8 +7,9 @@ pub(crate) mod variables;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use tower_weir::Limiter;
 use weir_envoy::{Options, Rules};
 
 use super::{
@@ -97,6 +98,7 @@ impl EnvoyConfig {
                 && !in_file("prefix")
                 && let Some(prefix) = variable("CACHE_KEY_PREFIX")?
             {
+                Limiter::builder().prefix(&prefix).build().context("CACHE_KEY_PREFIX")?;
                 redis.prefix = prefix;
             }
         }
