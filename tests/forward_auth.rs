@@ -47,6 +47,7 @@ async fn the_described_request_is_limited_and_logged_and_not_the_call() {
         assert_eq!(status(call(&gateway, &[change])).await, expected, "{change:?}");
     }
     assert_eq!(status(call(&gateway, &[]).header("x-forwarded-uri", "/other")).await, 400);
+    assert_eq!(status(call(&gateway, &[("x-forwarded-host", " ")])).await, 200);
     gateway.until_logged(r#"method="POST" path="/login" status=429"#, 1).await;
 }
 
@@ -84,6 +85,7 @@ fn settings_that_need_the_response_are_refused() {
         (format!("{MODE}{LOGIN}settle_from = 'header:x-cost'"), "settle_from needs to see"),
         (format!("{MODE}[[limit]]\nname = 'streams'\nconcurrent = 2"), "concurrent needs to see"),
         (format!("{MODE}upstream = 'http://127.0.0.1:1'\n{LOGIN}"), "takes no upstream"),
+        (format!("{MODE}cors.origins = '*'\n{LOGIN}"), "takes no [cors]"),
         (format!("forward_auth = true\n{LOGIN}"), "needs trusted_proxies"),
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -91,4 +93,11 @@ fn settings_that_need_the_response_are_refused() {
         let (code, printed) = run(binary().arg("check").arg(file.path()));
         assert!(code == 2 && printed.contains(cause), "{printed}");
     }
+}
+
+#[tokio::test]
+async fn a_gateway_that_is_asked_and_lacks_the_mode_says_so() {
+    let gateway = Gateway::start(LOGIN);
+    assert_eq!(status(call(&gateway, &[])).await, 200);
+    gateway.until_logged("set forward_auth = true", 1).await;
 }

@@ -27,7 +27,8 @@ static_resources:
                       domain: app
                       # Envoy's default. The service waits 10 ms for Redis.
                       timeout: 0.02s
-                      # The service answers without Redis too, so this is only for when no instance does.
+                      # The service answers without Redis too, so this is for when the instance that is
+                      # asked does not: until a health check finds that it has died or hung.
                       failure_mode_deny: true
                       enable_x_ratelimit_headers: DRAFT_VERSION_03
                       rate_limit_service:

@@ -5,9 +5,14 @@ http:
         address: http://127.0.0.1:8090/
         # So that nothing a client says of itself gets through.
         trustForwardHeader: false
-    # On the other instance, if one cannot be reached.
+    # On the other instance, if one cannot be reached or does not answer. `status` needs Traefik 3.7.
     again:
-      retry: { attempts: 2 }
+      retry: { attempts: 2, status: ["502", "504"] }
+
+  serversTransports:
+    weir:
+      # Keep these above any max_wait.
+      forwardingTimeouts: { dialTimeout: 1s, responseHeaderTimeout: 1s }
 
   routers:
     app:
@@ -28,6 +33,7 @@ http:
           - url: http://127.0.0.1:3000
     weir:
       loadBalancer:
+        serversTransport: weir
         servers:
           - url: http://127.0.0.1:8081
           - url: http://127.0.0.1:8082

@@ -2,7 +2,12 @@
 //!
 //! Only addresses are changed, and the limit, to ten requests that do not come back.
 
-use std::{fs, net::IpAddr, process::Command};
+use std::{
+    fs,
+    net::IpAddr,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use axum::{Router, routing::any};
 use bytes::Bytes;
@@ -76,7 +81,7 @@ async fn site(name: &str, timing: Timing) -> Site {
     let proxy = match name {
         "nginx" => Program::nginx(|port| {
             changed(
-                ports(shipped("nginx/nginx.conf"), ":", ";"),
+                ports(shipped("nginx/nginx.conf").replace(":3000;", ":3000 ;"), ":", " "),
                 &[("listen 8000", &format!("listen {}", port.address()))],
             )
         }),
@@ -125,6 +130,11 @@ impl Site {
     fn request(&self, client: u8, body: &'static str) -> RequestBuilder {
         let client = Client::builder().no_proxy().local_address(IpAddr::from([127, 0, 0, client]));
         client.build().unwrap().post(self.proxy.url() + "a%20b?c=d").body(body)
+    }
+
+    async fn assert_decides(&self, name: &str) {
+        let statuses = self.statuses(2, 4).await;
+        assert!(statuses.iter().all(|status| [200, 429].contains(status)), "{name}: {statuses:?}");
     }
 
     async fn statuses(&self, client: u8, times: usize) -> Vec<u16> {
@@ -189,7 +199,7 @@ async fn limits_with_redis_frozen(name: &str) {
         let site = site(name, Timing::AsShipped).await;
         site.redis.process().freeze();
         // Long enough for the instances to want their rules refreshed too.
-        tokio::time::sleep(std::time::Duration::from_millis(2_100)).await;
+        tokio::time::sleep(Duration::from_millis(2_100)).await;
         let statuses = site.statuses(2, 60).await;
         let count = |wanted| statuses.iter().filter(|status| **status == wanted).count();
         assert!(count(200) <= 20, "{statuses:?}");
@@ -228,15 +238,43 @@ async fn a_blocked_client_keeps_its_403_behind_nginx() {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_proxy_goes_on_with_one_instance_and_fails_closed_with_none() {
     for name in ["nginx", "traefik", "caddy", "envoy"] {
-        let site = site(name, Timing::Patient).await;
+        let mut site = site(name, Timing::Patient).await;
         site.instances[0].process.terminate();
-        site.instances[0].until_logged("draining", 1).await;
-        eventually(name, async || {
-            site.statuses(2, 6).await.iter().all(|status| [200, 429].contains(status))
-        })
-        .await;
+        while site.instances[0].process.exit_status().is_none() {
+            site.assert_decides(name).await;
+        }
+        site.assert_decides(name).await;
         site.instances[1].process.terminate();
         eventually(name, async || site.statuses(3, 2).await.iter().all(|status| *status >= 500))
             .await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hung_instance_costs_a_forward_auth_request_its_timeout_and_not_its_answer() {
+    for name in ["nginx", "traefik", "caddy"] {
+        let site = site(name, Timing::Patient).await;
+        site.instances[0].process.freeze();
+        let started = Instant::now();
+        site.assert_decides(name).await;
+        assert!(started.elapsed() < Duration::from_secs(25), "{name} waited for its own default");
+
+        // As in a rolling restart, it is needed again soon after it has failed.
+        site.instances[0].process.thaw();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        site.instances[1].process.terminate();
+        site.assert_decides(name).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn caddy_passes_a_query_that_a_uri_cannot_hold() {
+    let site = site("caddy", Timing::Patient).await;
+    let address = site.proxy.url().replace("http://", "").replace('/', "");
+    let mut socket = std::net::TcpStream::connect(address).unwrap();
+    let request = b"GET /a?q=\"x\" HTTP/1.0\r\nhost: a\r\n\r\n";
+    std::io::Write::write_all(&mut socket, request).unwrap();
+    let answer = std::io::read_to_string(socket).unwrap();
+    // The app may refuse it. Only an answer that was allowed is told of its limits.
+    assert!(answer.to_lowercase().contains("ratelimit-policy"), "{answer}");
 }

@@ -7,7 +7,7 @@ use std::{
     convert::Infallible,
     future::ready,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, Once},
     task::{Context, Poll},
 };
 
@@ -53,6 +53,14 @@ pub(crate) fn allow<B>(
     _: Request<B>,
 ) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<B> {
     ready(Ok(Response::default()))
+}
+
+/// For a gateway that has no upstream, and is not in this mode.
+pub(crate) fn warn_if_asked<B>(call: &Request<B>) {
+    static WARNED: Once = Once::new();
+    if call.headers().contains_key(URI) {
+        WARNED.call_once(|| tracing::warn!("a proxy asks for verdicts, and the limits see only its call; set forward_auth = true"));
+    }
 }
 
 impl ForwardAuth {
@@ -109,6 +117,10 @@ fn describe(call: &mut Parts, policy: &Policy) -> Result<(), Refusal> {
     }
     let (method, target, host) =
         (only(call, METHOD)?, only(call, URI)?, only(call, FORWARDED_HOST)?);
+    // Only the host may be empty, as it is for an HTTP/1.0 request without one.
+    if method.is_empty() || target.is_empty() {
+        return Err(Refusal::Lacks(if method.is_empty() { METHOD } else { URI }));
+    }
     if call.headers.get(policy.client_ip_header()).is_none_or(HeaderValue::is_empty) {
         return Err(Refusal::Lacks(policy.client_ip_header().clone()));
     }
@@ -125,8 +137,8 @@ fn describe(call: &mut Parts, policy: &Policy) -> Result<(), Refusal> {
 fn only(call: &Parts, name: HeaderName) -> Result<HeaderValue, Refusal> {
     let mut values = call.headers.get_all(&name).into_iter();
     match (values.next(), values.next()) {
-        (Some(value), None) if !value.is_empty() => Ok(value.clone()),
-        (_, None) => Err(Refusal::Lacks(name)),
+        (Some(value), None) => Ok(value.clone()),
+        (None, _) => Err(Refusal::Lacks(name)),
         _ => Err(Refusal::Malformed("an X-Forwarded header is repeated\n")),
     }
 }

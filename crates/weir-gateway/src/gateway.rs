@@ -97,7 +97,7 @@ impl Gateway {
         announce(&self.config, server.address(), &self.flags);
 
         let serving = if self.config.forward_auth {
-            let limits = self.cors.around(self.layer.layer(service_fn(forward_auth::allow)));
+            let limits = self.layer.layer(service_fn(forward_auth::allow));
             tokio::spawn(server.serve(self.forward_auth.around(limits), stop))
         } else {
             tokio::spawn(server.serve(self.cors.around(self.layer.layer(self.proxy.clone())), stop))

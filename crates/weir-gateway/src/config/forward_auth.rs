@@ -13,6 +13,10 @@ pub(super) fn check_settings(has_upstream: bool, policy: &PolicyConfig) -> Resul
         lists_any(policy, "trusted_proxies"),
         "forward_auth needs trusted_proxies, with the address of the proxy that asks"
     );
+    ensure!(
+        policy.cors_layer()?.is_none(),
+        "forward_auth takes no [cors]: the proxy would take the answer to a preflight for a yes. Set CORS in the proxy"
+    );
     Ok(())
 }
 

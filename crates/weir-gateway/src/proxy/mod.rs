@@ -41,6 +41,7 @@ use tower_weir::{Decisions, Limiter, Places, Policy};
 
 use crate::{
     config::Config,
+    forward_auth,
     hop_by_hop::{drop_connection_options, has_transfer_coding},
     logging::Sampler,
     response::plain,
@@ -242,6 +243,7 @@ impl tower::Service<Request<RequestBody>> for Proxy {
         let proxy = self.clone();
         Box::pin(async move {
             let Some(upstream) = &proxy.0.upstream else {
+                forward_auth::warn_if_asked(&request);
                 return Ok(plain_answer(StatusCode::OK, "ok\n"));
             };
             let (sending, underway) = match proxy.start(upstream, request) {
