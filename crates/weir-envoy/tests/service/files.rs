@@ -24,7 +24,7 @@ fn a_wrong_descriptor_is_refused_with_its_line_and_cause_and_without_its_value()
         ("{ key: a, ratelimit: {} }", "unknown key \"ratelimit\""),
         ("{ key: a, 7: b }", "not a string"),
         ("secret", "expected a map"),
-        ("{ key: a, value: 1.5 }", "put it in quotes"),
+        ("{ key: a, value: 1.5 }", "put text in quotes"),
         ("{ key: a, value: {} }", "value must be text"),
         ("{ key: a, shadow_mode: 'true' }", "true or false"),
         ("{ key: a, descriptors: { key: b } }", "must be a list"),
