@@ -62,7 +62,7 @@ async fn redis_hears_within_a_second_and_of_many_tokens_in_one_call() {
         // It is not even connected.
         let limiter = patient(server.url()).build().unwrap();
         let (observer, api) =
-            (ready(patient(server.url())).await, bucket("ada", stock(100_000)).overdraft(1_000));
+            (ready(patient(server.url())).await, bucket("ada", stock(3_000)).overdraft(1_000));
         assert_eq!(sources(&limiter, &api, 50).await, [Source::Overdraft; 50]);
         let is_in_time = holds_within(ms(1_000), async || used(&observer, &api).await == 50).await;
         assert!(server.calls("set") < 20);
@@ -113,7 +113,7 @@ async fn instances_that_each_get_the_whole_rate_share_it() {
 async fn a_refund_counts_once_whether_its_tokens_were_paid_or_not() {
     let server = Server::start();
     let limiter = ready(patient(server.url())).await;
-    let api = bucket("ada", stock(10_000)).overdraft(100);
+    let api = bucket("ada", stock(3_000)).overdraft(100);
     let (paid, kept) = (limiter.check(&api, 3).await, limiter.check(&api, 5).await);
     limiter.flush(PATIENT).await.unwrap();
     let unpaid = limiter.check(&api, 2).await;
