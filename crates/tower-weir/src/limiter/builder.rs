@@ -48,6 +48,7 @@ pub struct LimiterBuilder {
     timeout: Duration,
     prefix: String,
     secret: Option<Vec<u8>>,
+    gathered_slots: Option<u16>,
     instances: Option<u32>,
     local_capacity: usize,
     max_waiters: usize,
@@ -66,6 +67,7 @@ impl LimiterBuilder {
             timeout: Duration::from_millis(50),
             prefix: "weir".to_owned(),
             secret: None,
+            gathered_slots: None,
             instances: None,
             local_capacity: 100_000,
             max_waiters: 10_000,
@@ -123,6 +125,23 @@ impl LimiterBuilder {
     /// a Redis key. All instances need the same one; a new one starts new buckets.
     pub fn secret(mut self, secret: impl Into<Vec<u8>>) -> Self {
         self.secret = Some(secret.into());
+        self
+    }
+
+    /// Keeps all clients in this many of a Cluster's slots, 1 to 1,024, spread evenly over their
+    /// range. A call can carry only keys of one slot, so this fills the calls, and costs Redis
+    /// less for each decision. Take a small multiple of the number of primaries: the load can
+    /// be moved only a whole slot at a time.
+    ///
+    /// It changes the keys' names. All instances need the same number; a new one starts new buckets.
+    ///
+    /// ```
+    /// # use tower_weir::Limiter;
+    /// let limiter = Limiter::builder().redis(["redis://10.0.0.1:6379"]).gather_slots(6).build()?;
+    /// # Ok::<(), tower_weir::ConfigError>(())
+    /// ```
+    pub fn gather_slots(mut self, slots: u16) -> Self {
+        self.gathered_slots = Some(slots);
         self
     }
 
@@ -211,7 +230,7 @@ impl LimiterBuilder {
     pub fn build(self) -> Result<Limiter, ConfigError> {
         self.validate().map_err(ConfigError::new)?;
         let setup = Setup {
-            keys: Keys::new(&self.prefix, self.secret.as_deref())?,
+            keys: Keys::new(&self.prefix, self.secret.as_deref())?.gathered(self.gathered_slots)?,
             board: Arc::new(Board::new(self.instances)),
             clock: Clock::new(),
             ids: ClientIds::random(),

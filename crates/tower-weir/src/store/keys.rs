@@ -1,10 +1,21 @@
-//! Redis key names: `prefix:{digest}:limit`. Part of the stored format.
+//! Redis key names, which are part of the stored format: `prefix:{digest}:limit`, or with
+//! gathered slots `prefix:{tag}:digest:limit`.
+
+use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest as _, Sha256};
 
+use super::{
+    Slot,
+    gathering::{Gathering, Home},
+};
 use crate::ConfigError;
+
+/// The name of the key that goes first. A proxy may hash the whole of that key, so it is
+/// the same for everything with one hash tag.
+const LEAD: &[u8] = b"~";
 
 /// 128 bits in unpadded base64url. It is the key's hash tag, so one identity's
 /// buckets share a Cluster slot.
@@ -21,6 +32,11 @@ impl Digest {
 
     /// That of the keys which belong to the fleet, and to no client.
     pub(crate) const FLEET: Self = Self([b'A'; 22]);
+
+    /// Whether it is the fleet's or a probe's: no more than its first 36 bits are set.
+    fn is_reserved(&self) -> bool {
+        self.0.ends_with(&Self::FLEET.0[6..])
+    }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let bits: [u8; 16] = URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok()?;
@@ -47,6 +63,7 @@ impl Digest {
 pub(crate) struct Keys {
     prefix: String,
     secret: Option<Hmac<Sha256>>,
+    gathering: Option<Arc<Gathering>>,
 }
 
 impl Keys {
@@ -62,7 +79,12 @@ impl Keys {
         let secret = secret
             .map(|secret| keyed(secret).ok_or_else(|| ConfigError::new("the secret is empty")))
             .transpose()?;
-        Ok(Self { prefix: prefix.to_owned(), secret })
+        Ok(Self { prefix: prefix.to_owned(), secret, gathering: None })
+    }
+
+    /// The same, with all clients in this many slots.
+    pub(crate) fn gathered(self, slots: Option<u16>) -> Result<Self, ConfigError> {
+        Ok(Self { gathering: slots.map(Gathering::new).transpose()?.map(Arc::new), ..self })
     }
 
     /// The first half of SHA-256, or of HMAC-SHA-256 under the secret.
@@ -76,9 +98,45 @@ impl Keys {
         Digest::of_bits(&bits)
     }
 
+    /// Probes must reach every primary, so they are never gathered. Nor are the fleet's keys,
+    /// which instances then share whatever their setting.
+    #[inline]
+    fn home(&self, digest: &Digest) -> Option<&Home> {
+        let gathering = self.gathering.as_ref().filter(|_| !digest.is_reserved())?;
+        Some(gathering.home(Slot::of(&digest.0)))
+    }
+
+    /// The slot of the keys with this digest, if it is not the digest's own.
+    #[inline]
+    pub(super) fn gathered_slot(&self, digest: &Digest) -> Option<Slot> {
+        self.home(digest).map(|home| home.slot)
+    }
+
+    pub(super) fn slot(&self, digest: &Digest) -> Slot {
+        self.gathered_slot(digest).unwrap_or_else(|| Slot::of(&digest.0))
+    }
+
     pub(super) fn write(&self, digest: &Digest, name: &str, key: &mut Vec<u8>) {
+        match self.home(digest) {
+            Some(home) => {
+                self.write_start(home.tag.as_bytes(), key);
+                key.extend_from_slice(&digest.0);
+                key.push(b':');
+            }
+            None => self.write_start(&digest.0, key),
+        }
+        key.extend_from_slice(name.as_bytes());
+    }
+
+    /// The key that is only there for a proxy to route by.
+    pub(super) fn write_lead(&self, digest: &Digest, key: &mut Vec<u8>) {
+        self.write_start(self.home(digest).map_or(&digest.0, |home| home.tag.as_bytes()), key);
+        key.extend_from_slice(LEAD);
+    }
+
+    fn write_start(&self, tag: &[u8], key: &mut Vec<u8>) {
         key.clear();
-        for part in [self.prefix.as_bytes(), b":{", &digest.0, b"}:", name.as_bytes()] {
+        for part in [self.prefix.as_bytes(), b":{", tag, b"}:"] {
             key.extend_from_slice(part);
         }
     }

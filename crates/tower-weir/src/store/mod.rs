@@ -5,6 +5,7 @@
 
 mod clock;
 mod down;
+mod gathering;
 mod group;
 mod health;
 mod ids;
@@ -15,6 +16,7 @@ pub(crate) mod redis;
 mod script;
 pub(crate) mod scripts;
 mod shared;
+mod slot;
 mod table;
 mod ticket;
 
@@ -29,5 +31,6 @@ pub(crate) use memory::MemoryStore;
 pub(crate) use name::Name;
 pub(crate) use script::Script;
 pub(crate) use shared::{Companion, Observer, ScriptReply, SharedStore, Sighting};
+pub(crate) use slot::{SLOTS, Slot};
 pub(crate) use table::{Record, Table};
 pub(crate) use ticket::{Delivery, Stub, Ticket};

@@ -7,6 +7,7 @@ mod capacity;
 mod changed_quotas;
 mod distance;
 mod exiting;
+mod gathered_slots;
 mod hand_over;
 mod health;
 mod instances;

@@ -31,6 +31,9 @@ pub(crate) struct RedisConfig {
     pub(super) timeout: Text<TimeSpan>,
     /// Starts every key.
     pub(super) prefix: String,
+    /// Keeps all clients in this many of a Cluster's slots. A new number starts new buckets.
+    #[schemars(range(min = 1, max = 1_024))]
+    gather_slots: Option<u16>,
     /// Makes the URLs Sentinels, and names their primary.
     pub(super) sentinel_master: Option<String>,
     /// What the split fallback divides by. By default the instances are counted.
@@ -56,6 +59,7 @@ impl Default for RedisConfig {
             urls: Vec::new(),
             timeout: Text(TimeSpan(Duration::from_millis(50))),
             prefix: "weir".to_owned(),
+            gather_slots: None,
             sentinel_master: None,
             instances: None,
             password_file: None,
@@ -183,6 +187,9 @@ impl RedisConfig {
     pub(super) fn configure(&self, limiter: LimiterBuilder) -> Result<LimiterBuilder> {
         let urls = self.urls.iter().map(|url| url.0.0.as_str());
         let mut limiter = limiter.redis(urls).timeout(self.timeout.get()).prefix(&self.prefix);
+        if let Some(slots) = self.gather_slots {
+            limiter = limiter.gather_slots(slots);
+        }
         if let Some(instances) = self.instances {
             limiter = limiter.instances(instances.get());
         }

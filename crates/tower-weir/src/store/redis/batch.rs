@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use super::{
     parcel::Parcel,
-    transport::{Job, Sharing, Slot},
+    transport::{Call, Job, Sharing},
 };
 use crate::{
     bucket::{Action, Micros},
-    store::{ClientId, Group, Prehashed},
+    store::{ClientId, Prehashed},
 };
 
 /// A run blocks the server: some 0.4 ms for this many keys.
@@ -52,11 +52,14 @@ fn folds_into(job: &Job<Parcel>, leader: &Job<Parcel>) -> bool {
 }
 
 /// What groups must have in common to share a run, if anything.
-fn place(group: &Group, sharing: Sharing) -> Option<u128> {
+fn place(parcel: &Parcel, sharing: Sharing) -> Option<u128> {
     let number = match sharing {
         Sharing::All => return None,
-        Sharing::Slot => Slot::of(group.digest.as_bytes()).number() as u128,
-        Sharing::Tag => u128::from_le_bytes(*group.digest.as_bytes().first_chunk()?),
+        Sharing::Tag if parcel.gathered_slot.is_none() => {
+            u128::from_le_bytes(*parcel.group.digest.as_bytes().first_chunk()?)
+        }
+        // A gathered slot has one tag.
+        Sharing::Slot | Sharing::Tag => parcel.slot().number() as u128,
     };
     Some(number.wrapping_mul(SPREAD))
 }
@@ -81,7 +84,7 @@ pub(super) fn runs(jobs: &[Job<Parcel>], sharing: Sharing) -> Vec<Run> {
                 continue;
             }
         }
-        let place = (indexed > 0).then(|| place(&job.call.group, sharing)).flatten();
+        let place = (indexed > 0).then(|| place(&job.call, sharing)).flatten();
         let exclusive = job.alone || job.asking || job.call.script.is_some();
         let open = match place {
             Some(place) => open_runs.get(&place).copied(),

@@ -4,21 +4,18 @@ use redis::{Cmd, Value};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::transport::{Call, Job, Refusal, Slot};
+use super::transport::{Call, Job, Refusal};
 use crate::{
     StoreError,
     error::Fault,
-    store::{Group, Keys, Reply, Script},
+    store::{Group, Keys, Reply, Script, Slot},
 };
-
-/// The name of the key that goes first. A proxy may hash the whole of that key, so it is
-/// the same for everything with one digest.
-pub(super) const LEAD: &str = "~";
 
 pub(super) struct Parcel {
     /// With a script it has no entries, and only says where the parcel goes.
     pub(super) group: Group,
     pub(super) script: Option<Box<ScriptRun>>,
+    pub(super) gathered_slot: Option<Slot>,
 }
 
 pub(super) struct ScriptRun {
@@ -30,23 +27,22 @@ impl Call for Parcel {
     type Answer = Reply;
 
     fn slot(&self) -> Slot {
-        Slot::of(self.group.digest.as_bytes())
-    }
-}
-
-impl From<Group> for Parcel {
-    #[inline]
-    fn from(group: Group) -> Self {
-        Self { group, script: None }
+        self.gathered_slot.unwrap_or_else(|| Slot::of(self.group.digest.as_bytes()))
     }
 }
 
 impl Parcel {
+    #[inline]
+    pub(super) fn new(group: Group, keys: &Keys) -> Self {
+        Self { gathered_slot: keys.gathered_slot(&group.digest), group, script: None }
+    }
+
     /// The receiver has the script's reply by the time that the job is answered.
-    pub(super) fn of_script(script: Script) -> (Self, oneshot::Receiver<Vec<String>>) {
+    pub(super) fn of_script(script: Script, keys: &Keys) -> (Self, oneshot::Receiver<Vec<String>>) {
         let (sender, texts) = oneshot::channel();
         let group = Group { digest: script.digest, client: None, entries: SmallVec::new() };
-        (Self { group, script: Some(Box::new(ScriptRun { script, texts: Some(sender) })) }, texts)
+        let script = Some(Box::new(ScriptRun { script, texts: Some(sender) }));
+        (Self { script, ..Self::new(group, keys) }, texts)
     }
 }
 
@@ -60,7 +56,9 @@ impl ScriptRun {
         };
         command.arg(names.len() + 1);
         let mut key = Vec::new();
-        for name in [LEAD].into_iter().chain(names.iter().map(String::as_str)) {
+        keys.write_lead(digest, &mut key);
+        command.arg(key.as_slice());
+        for name in names {
             keys.write(digest, name, &mut key);
             command.arg(key.as_slice());
         }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{
     batch::{self, Fold, Run},
-    parcel::{LEAD, Parcel, answer_script},
+    parcel::{Parcel, answer_script},
     script::{self, Found},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
@@ -43,7 +43,7 @@ impl Protocol for BucketProtocol {
     fn probe(&self, number: u32) -> Parcel {
         let digest = Digest::of_bits(&u128::from(number).to_le_bytes());
         let op = Op::new(Quota::per_second(1_000_000), Action::Charge, 1);
-        Group::of_one(digest, None, self.probe_name.clone(), op).into()
+        Parcel::new(Group::of_one(digest, None, self.probe_name.clone(), op), &self.keys)
     }
 
     fn pack(&self, jobs: &[Job<Parcel>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
@@ -74,7 +74,7 @@ impl Protocol for BucketProtocol {
             let is_led = may_be_proxy && !run.exclusive;
             command.arg(run.keys + usize::from(is_led));
             if is_led {
-                self.keys.write(&leader.call.group.digest, LEAD, &mut key);
+                self.keys.write_lead(&leader.call.group.digest, &mut key);
                 command.arg(key.as_slice());
             }
             input.clear();

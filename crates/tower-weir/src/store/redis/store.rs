@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use super::{
     parcel::Parcel,
     protocol::BucketProtocol,
-    transport::{Settings, Slot, Transport},
+    transport::{Settings, Transport},
 };
 use crate::{
     StoreError,
@@ -17,7 +17,10 @@ use crate::{
     },
 };
 
-pub(crate) struct RedisStore(Transport<BucketProtocol>);
+pub(crate) struct RedisStore {
+    transport: Transport<BucketProtocol>,
+    keys: Keys,
+}
 
 impl RedisStore {
     pub(crate) fn new(
@@ -27,38 +30,40 @@ impl RedisStore {
         observer: Arc<dyn Observer>,
         companion: Companion,
     ) -> Self {
-        Self(Transport::new(settings, BucketProtocol::new(keys, clock, observer), companion))
+        let protocol = BucketProtocol::new(keys.clone(), clock, observer);
+        Self { transport: Transport::new(settings, protocol, companion), keys }
     }
 }
 
 impl SharedStore for RedisStore {
     fn start(&self) -> Result<(), StoreError> {
-        self.0.start()
+        self.transport.start()
     }
 
     fn stop(&self) {
-        self.0.stop();
+        self.transport.stop();
     }
 
     fn spawn(&self, work: BoxFuture<'static, ()>) {
-        self.0.spawn(work);
+        self.transport.spawn(work);
     }
 
     fn is_down(&self, digest: &Digest) -> bool {
-        self.0.is_down(|| Slot::of(digest.as_bytes()))
+        self.transport.is_down(|| self.keys.slot(digest))
     }
 
     fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
-        self.0.submit(group.into(), deadline)
+        self.transport.submit(Parcel::new(group, &self.keys), deadline)
     }
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
-        self.0.submit_together(groups.into_iter().map(Parcel::from).collect(), deadline)
+        let parcels = groups.into_iter().map(|group| Parcel::new(group, &self.keys));
+        self.transport.submit_together(parcels.collect(), deadline)
     }
 
     fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply {
-        let (parcel, mut texts) = Parcel::of_script(script);
-        let ticket = self.0.submit(parcel, deadline);
+        let (parcel, mut texts) = Parcel::of_script(script, &self.keys);
+        let ticket = self.transport.submit(parcel, deadline);
         Box::pin(async move {
             ticket.await.in_time()?;
             Ok(texts.try_recv().unwrap_or_default())
@@ -66,6 +71,6 @@ impl SharedStore for RedisStore {
     }
 
     fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {
-        self.0.watchdog()
+        self.transport.watchdog()
     }
 }

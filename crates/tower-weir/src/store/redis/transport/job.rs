@@ -4,25 +4,8 @@ use std::{mem, time::Duration};
 
 use crate::{
     StoreError,
-    store::{Delivery, Stub},
+    store::{Delivery, Slot, Stub},
 };
-
-pub(super) const SLOTS: usize = 16_384;
-
-/// One of a Cluster's hash slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(usize);
-
-impl Slot {
-    /// The slot of the keys with this hash tag.
-    pub(crate) fn of(tag: &[u8]) -> Self {
-        Self(usize::from(crc16::State::<crc16::XMODEM>::calculate(tag)) % SLOTS)
-    }
-
-    pub(crate) fn number(self) -> usize {
-        self.0
-    }
-}
 
 /// Anything to ask of Redis whose keys share a slot.
 pub(crate) trait Call: Send + Unpin + 'static {

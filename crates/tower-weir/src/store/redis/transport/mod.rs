@@ -36,7 +36,7 @@ pub(crate) use auth::CredentialSource;
 pub(crate) use breaker::Breaker;
 pub(crate) use connector::Connector;
 pub use credentials::Credentials;
-pub(super) use job::{Call, Job, Slot};
+pub(super) use job::{Call, Job};
 pub(super) use protocol::{Arrival, Dialect, Protocol, Sharing};
 pub(super) use refusal::Refusal;
 pub(crate) use router::Settings;

@@ -15,13 +15,17 @@ use tokio::sync::{Notify, watch};
 use super::{
     Call, Connector, Job, Sharing,
     address::Address,
-    job::SLOTS,
     liveness::Liveness,
     node::{Node, unavailable},
     routes::Routes,
     topology::{Layout, Topology},
 };
-use crate::{StoreError, error::Fault, store::Board, telemetry};
+use crate::{
+    StoreError,
+    error::Fault,
+    store::{Board, SLOTS},
+    telemetry,
+};
 
 /// What stands in the health for the slots that have no primary.
 const NO_PRIMARY: &str = "no-primary";

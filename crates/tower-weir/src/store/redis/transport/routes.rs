@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Call, Sharing, Slot, address::Address, job::SLOTS, node::Node};
-use crate::StoreError;
+use super::{Call, Sharing, address::Address, node::Node};
+
+use crate::{
+    StoreError,
+    store::{SLOTS, Slot},
+};
 
 const UNSERVED: u16 = u16::MAX;
 /// More than a Cluster is built for, and a bound on what redirects can make us open.

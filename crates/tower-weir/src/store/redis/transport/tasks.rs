@@ -12,13 +12,13 @@ use tokio::{
 };
 
 use super::{
-    Call, Job, Protocol, Settings, Slot, connection::silent, router::Router,
-    supervisor::Supervisor, worker::Worker,
+    Call, Job, Protocol, Settings, connection::silent, router::Router, supervisor::Supervisor,
+    worker::Worker,
 };
 use crate::{
     StoreError,
     error::Fault,
-    store::{Companion, Ticket},
+    store::{Companion, Slot, Ticket},
     telemetry,
 };
 

@@ -7,9 +7,8 @@ use redis::Value;
 use super::{
     Sharing,
     address::{Address, is_no_host},
-    job::SLOTS,
 };
-use crate::{StoreError, error::Fault};
+use crate::{StoreError, error::Fault, store::SLOTS};
 
 const NO_ENDPOINT: &str = "Cluster nodes announce no endpoint (\"?\" or none), and share a port, so \
     they cannot be told apart; set cluster-announce-hostname on each, or \
