@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use http::uri::Scheme;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use rustls::{
     ClientConfig, RootCertStore,
@@ -22,6 +22,7 @@ use crate::config::{ProxyConfig, UpstreamUrl};
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 type Wrap = fn(TokioIo<TcpStream>) -> TokioIo<UpstreamSocket>;
+pub(super) type Stream = MaybeHttpsStream<TokioIo<UpstreamSocket>>;
 pub(super) type Connector = HttpsConnector<MapResponse<HttpConnector, Wrap>>;
 
 /// One for HTTP/1.1, and one for HTTP/2.

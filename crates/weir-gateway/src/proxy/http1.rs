@@ -1,49 +1,125 @@
 //! HTTP/1.1 connections to the upstream, one request at a time on each.
 
-use std::sync::Once;
-
-use futures_util::TryFutureExt;
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper_util::{
-    client::legacy::Client,
-    rt::{TokioExecutor, TokioTimer},
+use std::{
+    sync::{Arc, Once, Weak},
+    time::Duration,
 };
 
-use super::{connector::Connector, error::ForwardError, upload::Upload};
+use http::{Request, Response, StatusCode, Uri};
+use hyper::{body::Incoming, client::conn::http1};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tower::ServiceExt;
+
+use super::{connector::Connector, error::ForwardError, line::Line, upload::Upload};
 use crate::config::ProxyConfig;
 
 const MOST_RESPONSE_HEADERS: usize = 1_000;
+/// Unused lines are looked at at least this often, in case the upstream has closed them.
+const SWEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Http1Pool {
-    pooled: Client<Connector, Upload>,
-    /// For a second try. If the upstream has closed one idle connection, it may have closed all.
-    unpooled: Client<Connector, Upload>,
+    connector: Connector,
+    origin: Uri,
+    builder: http1::Builder,
+    unused: Arc<Unused>,
+}
+
+/// Lines between requests. There are never more than were in use at once.
+struct Unused {
+    /// Each with when its time is up, which is in order.
+    lines: Mutex<Vec<(Line, Instant)>>,
+    idle_timeout: Duration,
+    start_sweeping: Once,
+}
+
+impl Unused {
+    /// The latest, so that those beyond the need run out their time.
+    fn take(&self) -> Option<Line> {
+        let (line, until) = self.lines.lock().pop()?;
+        (Instant::now() < until).then_some(line)
+    }
+
+    fn put(self: &Arc<Self>, line: Line) {
+        self.start_sweeping.call_once(|| {
+            tokio::spawn(sweep(Arc::downgrade(self), self.idle_timeout.min(SWEEP)));
+        });
+        let until = Instant::now() + self.idle_timeout;
+        self.lines.lock().push((line, until));
+    }
+}
+
+async fn sweep(unused: Weak<Unused>, interval: Duration) {
+    loop {
+        sleep(interval).await;
+        let (Some(unused), now) = (unused.upgrade(), Instant::now()) else { return };
+        let is_over = |(line, until): &mut (Line, Instant)| *until <= now || !line.is_still_open();
+        let over: Vec<_> = unused.lines.lock().extract_if(.., is_over).collect();
+        // Closed outside the lock.
+        drop(over);
+    }
 }
 
 impl Http1Pool {
-    pub(super) fn new(connector: Connector, settings: &ProxyConfig) -> Self {
-        let mut client = Client::builder(TokioExecutor::new());
-        client
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(settings.idle_timeout.get())
-            .http1_max_headers(MOST_RESPONSE_HEADERS)
-            .http1_preserve_header_case(settings.preserve_header_case);
-        let pooled = client.build(connector.clone());
-        Self { pooled, unpooled: client.pool_max_idle_per_host(0).build(connector) }
+    pub(super) fn new(connector: Connector, origin: Uri, settings: &ProxyConfig) -> Self {
+        let mut builder = http1::Builder::new();
+        builder
+            .max_headers(MOST_RESPONSE_HEADERS)
+            .preserve_header_case(settings.preserve_header_case);
+        let unused = Unused {
+            lines: Mutex::default(),
+            idle_timeout: settings.idle_timeout.get(),
+            start_sweeping: Once::new(),
+        };
+        Self { connector, origin, builder, unused: Arc::new(unused) }
     }
 
-    pub(super) fn send(
+    /// A second try gets a new line: if the upstream has closed one, it may have closed all.
+    pub(super) async fn send(
         &self,
         mut request: Request<Upload>,
         is_second_try: bool,
-    ) -> impl Future<Output = Result<Response<Incoming>, ForwardError>> + Unpin {
+    ) -> Result<Response<Incoming>, ForwardError> {
         hyper::ext::on_informational(&mut request, |interim| note_dropped(interim.status()));
-        let client = if is_second_try { &self.unpooled } else { &self.pooled };
-        client.request(request).map_err(|error| match error.is_connect() {
-            true => ForwardError::connecting(&error),
-            false => ForwardError::sending(&error),
-        })
+        loop {
+            let reused = if is_second_try { None } else { self.unused.take() };
+            let is_reused = reused.is_some();
+            let mut line = match reused {
+                Some(line) => line,
+                None => Box::pin(self.open()).await?,
+            };
+            let mut error = match line.exchange(request).await {
+                Ok(response) => {
+                    self.release(line);
+                    return Ok(response);
+                }
+                Err(error) => error,
+            };
+            match error.take_message().filter(|_| is_reused) {
+                Some(unsent) => request = unsent,
+                None => return Err(ForwardError::sending(&error.into_error())),
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<Line, ForwardError> {
+        let stream = self.connector.clone().oneshot(self.origin.clone()).await;
+        let stream = stream.map_err(|error| ForwardError::connecting(&*error))?;
+        Line::over(stream, &self.builder).await.map_err(|error| ForwardError::connecting(&error))
+    }
+
+    /// A short body has come with its head. The rest of a longer one gets a task, as does an
+    /// upload that is still under way.
+    fn release(&self, line: Line) {
+        if line.is_free() {
+            return self.unused.put(line);
+        }
+        let unused = self.unused.clone();
+        tokio::spawn(async move {
+            if let Some(line) = line.finish().await {
+                unused.put(line);
+            }
+        });
     }
 }
 

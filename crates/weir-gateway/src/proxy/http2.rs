@@ -17,10 +17,10 @@ use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
 
 use super::{
-    connector::Connector,
+    connector::{Connector, Stream},
     error::ForwardError,
     stream_place::{StreamPlace, Streams},
     upload::Upload,
@@ -36,7 +36,7 @@ const PING: Duration = Duration::from_secs(300);
 /// hyper does not say when the upstream's settings have come, so they are looked for.
 const SETTINGS_POLL: Duration = Duration::from_millis(1);
 
-type Driver = http2::Connection<<Connector as Service<Uri>>::Response, Upload, TokioExecutor>;
+type Driver = http2::Connection<Stream, Upload, TokioExecutor>;
 
 struct Connection {
     sender: http2::SendRequest<Upload>,

@@ -6,6 +6,7 @@ mod error;
 mod headers;
 mod http1;
 mod http2;
+mod line;
 mod meter;
 
 mod socket;

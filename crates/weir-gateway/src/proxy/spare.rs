@@ -29,7 +29,7 @@ impl Spare {
         Self { method: parts.method.clone(), version: parts.version, lines, extensions }
     }
 
-    /// `upstream` has the scheme and the authority.
+    /// `upstream` has the scheme and the authority, if the target is to have them.
     pub(super) fn into_request<B>(
         self,
         upstream: http::uri::Builder,

@@ -8,7 +8,7 @@ use http::{
     HeaderValue, Request, Response, Uri, Version,
     header::{HOST, TRANSFER_ENCODING},
     request::Parts,
-    uri::PathAndQuery,
+    uri::{PathAndQuery, Scheme},
 };
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
@@ -33,6 +33,8 @@ pub(super) type Outcome = Result<Response<Download>, ForwardError>;
 
 pub(super) struct Upstream {
     url: UpstreamUrl,
+    /// The `Host` of a request that does not keep the client's.
+    host: HeaderValue,
     settings: ProxyConfig,
     http1: Http1Pool,
     http2: Http2Pool,
@@ -41,10 +43,12 @@ pub(super) struct Upstream {
 impl Upstream {
     pub(super) fn new(url: &UpstreamUrl, settings: &ProxyConfig) -> Result<Self> {
         let [http1, http2] = connectors(url, settings)?;
+        let origin = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone());
         Ok(Self {
             url: url.clone(),
+            host: host(url).parse()?,
             settings: settings.clone(),
-            http1: Http1Pool::new(http1, settings),
+            http1: Http1Pool::new(http1, origin.path_and_query("/").build()?, settings),
             http2: Http2Pool::new(http2, settings),
         })
     }
@@ -68,6 +72,7 @@ impl Upstream {
         let is_harmless = parts.method.is_idempotent() && source.is_empty();
         let mut spare =
             (is_harmless || parts.version == Version::HTTP_2).then(|| Spare::of(&parts));
+        let version = parts.version;
         let mut sending = self.send_once(Request::from_parts(parts, upload), false);
         Ok(async move {
             let mut deadline = Instant::now() + patience;
@@ -82,8 +87,9 @@ impl Upstream {
                     _ => false,
                 };
                 let again = spare.take().filter(|_| is_safe);
-                let again =
-                    again.and_then(|head| head.into_request(self.origin(), source.start_again()?));
+                let again = again.and_then(|head| {
+                    head.into_request(self.origin(version), source.start_again()?)
+                });
                 sending = self.send_once(again.ok_or(error)?, true);
             }
         })
@@ -97,14 +103,16 @@ impl Upstream {
         websocket: bool,
     ) -> Result<(), ForwardError> {
         let http2 = (self.settings.http2 || rpc::needs_http2(parts)) && !websocket;
-        parts.uri = self.uri(&parts.uri).ok_or(ForwardError::BadRequest)?;
         parts.version = if http2 { Version::HTTP_2 } else { Version::HTTP_11 };
+        parts.uri = self.uri(&parts.uri, parts.version).ok_or(ForwardError::BadRequest)?;
         // That is where hyper keeps the case.
         if !self.settings.preserve_header_case {
             parts.extensions.clear();
         }
-        if http2 || !self.settings.preserve_host {
+        if http2 {
             parts.headers.remove(HOST);
+        } else if !self.settings.preserve_host || !parts.headers.contains_key(HOST) {
+            parts.headers.insert(HOST, self.host.clone());
         }
         // Unless told, hyper takes a GET of unknown length to have no body.
         if !http2 && body.size_hint().exact().is_none() && !body.is_end_stream() {
@@ -124,23 +132,37 @@ impl Upstream {
                 .map_ok(|(response, place)| response.map(|body| Download::new(body, Some(place))))
                 .left_future()
         } else {
-            let sending = self.http1.send(request, is_second_try);
+            let sending = Box::pin(self.http1.send(request, is_second_try));
             sending.map_ok(|response| response.map(|body| Download::new(body, None))).right_future()
         }
     }
 
-    fn origin(&self) -> http::uri::Builder {
+    /// What a target starts with. In HTTP/1.1 that is nothing.
+    fn origin(&self, version: Version) -> http::uri::Builder {
+        if version != Version::HTTP_2 {
+            return Uri::builder();
+        }
         Uri::builder().scheme(self.url.scheme.clone()).authority(self.url.authority.clone())
     }
 
-    fn uri(&self, asked: &Uri) -> Option<Uri> {
+    fn uri(&self, asked: &Uri, version: Version) -> Option<Uri> {
         let target = asked.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        let uri = self.origin();
+        let uri = self.origin(version);
         match self.url.base.as_str() {
             "" => uri.path_and_query(target).build().ok(),
             _ if has_dot_dot(asked.path()) => None,
             base => uri.path_and_query(format!("{base}{target}")).build().ok(),
         }
+    }
+}
+
+/// Without the port, if that is the scheme's own.
+fn host(url: &UpstreamUrl) -> &str {
+    let usual_port = if url.scheme == Scheme::HTTPS { 443 } else { 80 };
+    if url.authority.port_u16() == Some(usual_port) {
+        url.authority.host()
+    } else {
+        url.authority.as_str()
     }
 }
 
