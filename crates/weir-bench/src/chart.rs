@@ -23,7 +23,7 @@ pub(crate) fn draw(comparisons: &[Comparison]) -> String {
     const FAINT: &str = r##"fill="#666" font-size="11""##;
     let rows = comparisons.iter().filter_map(|comparison| match comparison.target {
         Target::AtLeast(target) => Some((comparison, target)),
-        Target::CostAtMost(_) | Target::P50AtMost(_) => None,
+        Target::CostAtMost(_) | Target::P50AtMost(_) | Target::P99AtMost(_) => None,
     });
     let bottom = TOP + ROW * rows.clone().count();
     let mut svg = vec![

@@ -1,5 +1,7 @@
 //! The gateway under `wrk`: against nginx's `limit_req`, and saturated on Redis.
 
+use std::{num::NonZero, thread};
+
 use anyhow::{Result, ensure};
 use weir_testkit::{Port, Server};
 
@@ -14,10 +16,22 @@ const NGINX_ZONE: &str = "limit_req_zone $binary_remote_addr zone=api:10m rate=1
 const NGINX_LIMIT: &str = "limit_req zone=api burst=100000000 nodelay;";
 
 pub(crate) async fn against_nginx(plan: Plan, report: &mut Report) -> Result<()> {
-    let upstream = Running::nginx("", "return 200 'ok';")?;
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    with_workers("The gateway proxying, one worker", 1, plan, report).await?;
+    with_workers("The gateway proxying, one worker a core", cores, plan, report).await
+}
+
+async fn with_workers(
+    title: &'static str,
+    workers: usize,
+    plan: Plan,
+    report: &mut Report,
+) -> Result<()> {
+    let upstream = Running::nginx(1, "", "return 200 'ok';")?;
     let address = upstream.port.address();
-    let ours = Running::gateway(&format!("upstream = 'http://{address}'\nserver.workers = 1"))?;
-    let theirs = Running::nginx(
+    let ours =
+        Running::gateway(&format!("upstream = 'http://{address}'\nserver.workers = {workers}"))?;
+    let theirs = Running::nginx( workers,
         &format!("{NGINX_ZONE} upstream app {{ server {address}; keepalive {IN_FLIGHT}; keepalive_requests 100000000; }}"),
         &format!(
             "{NGINX_LIMIT} proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection '';
@@ -25,11 +39,11 @@ pub(crate) async fn against_nginx(plan: Plan, report: &mut Report) -> Result<()>
              proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;"
         ),
     )?;
-    let title = "The gateway proxying, one worker";
+
     let rounds =
         load::interleave(title, plan, async || ours.wrk(plan.turn), async || theirs.wrk(plan.turn))
             .await?;
-    report.compare(title, "nginx", Target::AtLeast(0.8), rounds);
+    report.compare(title, "nginx", Target::AtLeast(1.0), rounds);
     Ok(())
 }
 

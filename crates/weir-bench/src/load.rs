@@ -1,9 +1,13 @@
-//! A closed loop of concurrent callers, and two contenders taking turns at it.
+//! A closed loop of concurrent callers, an open one at a fixed rate, and two contenders
+//! taking turns.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::task::JoinSet;
+use tokio::{
+    runtime::Handle,
+    task::{JoinSet, spawn_blocking},
+};
 
 use crate::Plan;
 
@@ -77,6 +81,39 @@ pub(crate) async fn run(
         p99: quantile(&mut times, 0.99),
         reached_redis,
         redis_cpu: None,
+    })
+}
+
+/// Starts each request when it is due, whatever became of the others, and times it from then.
+pub(crate) async fn at_rate(
+    contender: &impl Contender,
+    a_second: u32,
+    clients: usize,
+    length: Duration,
+) -> Result<Turn> {
+    let (contender, runtime, started) = (contender.clone(), Handle::current(), Instant::now());
+    // On a thread, since tokio's timer has only milliseconds.
+    let requests = spawn_blocking(move || {
+        let offsets = (0..).map(|number| Duration::from_secs(number) / a_second);
+        let start = |offset| {
+            let (due, mut contender): (Instant, _) = (started + offset, contender.clone());
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            runtime.spawn(async move {
+                contender.decide(fastrand::usize(..clients)).await.map(|_| due.elapsed())
+            })
+        };
+        offsets.take_while(|offset| *offset < length).map(start).collect::<Vec<_>>()
+    });
+    let mut times = Vec::new();
+    for request in requests.await? {
+        times.push(request.await??);
+    }
+    Ok(Turn {
+        decisions: times.len() as u64,
+        per_second: times.len() as f64 / started.elapsed().as_secs_f64(),
+        p50: quantile(&mut times, 0.5),
+        p99: quantile(&mut times, 0.99),
+        ..Turn::default()
     })
 }
 

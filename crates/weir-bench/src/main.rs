@@ -8,10 +8,12 @@ mod layer;
 mod lists;
 mod load;
 mod memory;
+mod overdraft;
 mod plain;
 mod report;
 mod running;
 mod store;
+mod weir;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -37,6 +39,9 @@ struct Cli {
     /// Be the child process whose memory is measured
     #[arg(long, hide = true)]
     serve_clients: Option<u32>,
+    /// The same, with an overdraft on this Redis
+    #[arg(long, hide = true)]
+    overdraw: Option<String>,
     /// The same, banning a million clients through this Redis
     #[arg(long, hide = true)]
     ban_clients: Option<String>,
@@ -48,7 +53,10 @@ enum Work {
     Flood,
     Keys,
     Cluster,
+    Overdraft,
     Latency,
+    Distance,
+    OpenLoop,
     Layer,
     Networks,
     Lists,
@@ -72,6 +80,9 @@ async fn main() -> Result<()> {
     if let Some(clients) = cli.serve_clients {
         return memory::serve_clients(clients).await;
     }
+    if let Some(url) = cli.overdraw {
+        return memory::overdraw(&url).await;
+    }
     if let Some(url) = cli.ban_clients {
         return memory::ban_clients(&url).await;
     }
@@ -84,6 +95,12 @@ async fn main() -> Result<()> {
             Work::Flood => store::flood(plan, &mut report).await,
             Work::Keys => store::many_keys(plan, &mut report).await,
             Work::Cluster => store::many_keys_on_a_cluster(plan, &mut report).await,
+            Work::Overdraft => overdraft::many_keys(plan, &mut report).await,
+            Work::Distance => {
+                overdraft::far_away(plan, &mut report).await?;
+                store::three_identities(plan, &mut report).await
+            }
+            Work::OpenLoop => store::open_loop(plan, &mut report).await,
             Work::Latency => store::one_at_a_time(plan, &mut report).await,
             Work::Layer => layer::against_governor(plan, &mut report).await,
             Work::Networks => layer::many_networks(plan, &mut report).await,

@@ -11,9 +11,11 @@ use weir_testkit::Server;
 use crate::{
     layer::{Served, empty},
     load::{Contender, IN_FLIGHT},
+    overdraft::OVERDRAFT,
     plain::{self, Plain},
     report::Report,
-    store::{MANY, Weir},
+    store::MANY,
+    weir::{self, Weir},
 };
 
 const QUOTA: Quota = Quota::per_day(100);
@@ -22,7 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) async fn measure(report: &mut Report) -> Result<()> {
     eprintln!("Memory");
     let server = Server::start();
-    let ours = bytes_a_bucket(&server, Weir::new(&server.url(), QUOTA, MANY, true).await?).await?;
+    let ours =
+        bytes_a_bucket(&server, Weir::new(weir::on(&server.url()), QUOTA, MANY, true).await?)
+            .await?;
     let server = Server::start();
     let theirs = bytes_a_bucket(
         &server,
@@ -43,6 +47,15 @@ pub(crate) async fn measure(report: &mut Report) -> Result<()> {
         "the same, under 64 MiB",
         format!("{fewer:.1} MiB and {more:.1} MiB"),
         more < 64.0 && more < fewer * 1.05,
+    );
+
+    let server = Server::start();
+    let overdrawing = peak_mib(["--overdraw", &server.url()])?;
+    report.find(
+        "Peak process memory, 10 million clients with overdraft",
+        "under 64 MiB",
+        format!("{overdrawing:.1} MiB"),
+        overdrawing < 64.0,
     );
 
     let server = Server::start();
@@ -88,6 +101,28 @@ pub(crate) async fn serve_clients(clients: u32) -> Result<()> {
     for client in 0..clients as usize {
         service.decide(client).await?;
     }
+    print_peak()
+}
+
+/// One request from each of ten million clients, as fast as they are admitted.
+pub(crate) async fn overdraw(url: &str) -> Result<()> {
+    let limiter = Limiter::builder().redis([url]).timeout(PATIENCE).build()?;
+    let mut callers = JoinSet::new();
+    for caller in 0..IN_FLIGHT as u32 {
+        let limiter = limiter.clone();
+        callers.spawn(async move {
+            for client in (caller..10_000_000).step_by(IN_FLIGHT) {
+                let identity = Identity::ip(Ipv4Addr::from_bits(client).into());
+                // Slow enough to fill the process's tables, and quick enough to spare Redis's memory.
+                let bucket = Bucket::new("api", identity, Quota::per_minute(6))?;
+                ensure!(limiter.check(&bucket.overdraft(OVERDRAFT), 1).await.is_allowed());
+                tokio::task::consume_budget().await;
+            }
+            Ok(())
+        });
+    }
+    callers.join_all().await.into_iter().collect::<Result<()>>()?;
+    limiter.flush(PATIENCE).await?;
     print_peak()
 }
 

@@ -12,6 +12,8 @@ pub(crate) enum Target {
     CostAtMost(f64),
     /// Of the rival's median time.
     P50AtMost(f64),
+    /// Of the time that the rival needs for its slowest hundredth.
+    P99AtMost(f64),
 }
 
 pub(crate) struct Comparison {
@@ -29,6 +31,7 @@ impl Comparison {
             Target::AtLeast(_) => ours.per_second / theirs.per_second,
             Target::CostAtMost(_) => theirs.per_second / ours.per_second,
             Target::P50AtMost(_) => ours.p50.div_duration_f64(theirs.p50),
+            Target::P99AtMost(_) => ours.p99.div_duration_f64(theirs.p99),
         };
         let mut ratios: Vec<f64> = self.rounds.iter().map(ratio).collect();
         [0.0, 0.5, 1.0].map(|share| quantile(&mut ratios, share))
@@ -37,7 +40,9 @@ impl Comparison {
     pub(crate) fn is_met(&self) -> bool {
         match self.target {
             Target::AtLeast(least) => self.ratios()[1] >= least,
-            Target::CostAtMost(most) | Target::P50AtMost(most) => self.ratios()[1] <= most,
+            Target::CostAtMost(most) | Target::P50AtMost(most) | Target::P99AtMost(most) => {
+                self.ratios()[1] <= most
+            }
         }
     }
 
@@ -97,9 +102,12 @@ impl fmt::Display for Report {
                 Target::AtLeast(least) => format!("≥ {least} × {rival}"),
                 Target::CostAtMost(most) => format!("cost ≤ {most} × {rival}"),
                 Target::P50AtMost(most) => format!("p50 ≤ {most} × {rival}"),
+                Target::P99AtMost(most) => format!("p99 ≤ {most} × {rival}"),
             };
             let verdict = verdict(comparison.is_met());
-            writeln!(f, "| {work} | {target} | {median:.2} × | {low:.2}–{high:.2} | {verdict} |")?;
+            let digits = if median < 0.01 { 4 } else { 2 };
+            let range = format!("{low:.digits$}–{high:.digits$}");
+            writeln!(f, "| {work} | {target} | {median:.digits$} × | {range} | {verdict} |")?;
         }
 
         writeln!(f, "\n| Measure | Target | Result | |\n|---|---|---|---|")?;

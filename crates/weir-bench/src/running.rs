@@ -56,15 +56,15 @@ impl Running {
         Ok(Self { process, port, directory })
     }
 
-    pub(crate) fn nginx(http: &str, location: &str) -> Result<Self> {
+    pub(crate) fn nginx(workers: usize, http: &str, location: &str) -> Result<Self> {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path tmp;"));
         let config = |port: &Port| {
             format!(
-                "daemon off; worker_processes 1; pid pid; error_log stderr crit;
+                "daemon off; worker_processes {workers}; pid pid; error_log stderr crit;
                  events {{ worker_connections 2048; }}
                  http {{ access_log off; keepalive_requests 100000000; {} {http}
-                        server {{ listen {} backlog=4096; location / {{ {location} }} }} }}",
+                        server {{ listen {} backlog=4096 reuseport; location / {{ {location} }} }} }}",
                 temporary.concat(),
                 port.address(),
             )

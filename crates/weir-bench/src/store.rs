@@ -1,63 +1,24 @@
 //! The limiter on Redis against the plain design.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use redis::aio::ConnectionLike;
-use tower_weir::{Bucket, Identity, Limiter, Quota, Source};
-use weir_testkit::{Cluster, Server};
+use tower_weir::Quota;
+use weir_testkit::{Cluster, Fault, Proxy, Server};
 
 use crate::{
     Plan,
     load::{self, Contender, IN_FLIGHT, Turn},
     plain::{self, Plain},
     report::{Report, Target},
+    weir::{self, ThreeIdentities, Weir},
 };
 
 pub(crate) const MANY: usize = 100_000;
+pub(crate) const FEW: usize = 1_000;
 /// Never drained and slow to refill, so every decision reads a key and writes it.
 pub(crate) const ROOMY: Quota = Quota::per_second(1).burst(300_000_000);
-
-#[derive(Clone)]
-pub(crate) struct Weir {
-    limiter: Limiter,
-    buckets: Arc<[Bucket]>,
-    must_allow: bool,
-}
-
-impl Weir {
-    pub(crate) async fn new(
-        url: &str,
-        quota: Quota,
-        clients: usize,
-        must_allow: bool,
-    ) -> Result<Self> {
-        // A fallback fails the run, and one stall of a shared machine should not.
-        let limiter =
-            Limiter::builder().redis([url]).timeout(Duration::from_millis(500)).build()?;
-        limiter.ready(Duration::from_secs(10)).await?;
-        let bucket =
-            |client| Bucket::new("api", Identity::ip(plain::address(client).into()), quota);
-        Ok(Self {
-            limiter,
-            buckets: (0..clients).map(bucket).collect::<Result<_, _>>()?,
-            must_allow,
-        })
-    }
-}
-
-impl Contender for Weir {
-    async fn decide(&mut self, client: usize) -> Result<bool> {
-        let decision = self.limiter.check(&self.buckets[client], 1).await;
-        let source = decision.source();
-        ensure!(source != Source::Fallback, "a decision came from the fallback");
-        ensure!(
-            !self.must_allow || (decision.is_allowed() && source == Source::Redis),
-            "{decision:?}"
-        );
-        Ok(source == Source::Redis)
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Load {
@@ -66,11 +27,12 @@ struct Load {
     clients: usize,
     in_flight: usize,
     target: Target,
+    gathered_slots: Option<u16>,
 }
 
 impl Load {
     fn new(title: &'static str, clients: usize, target: Target) -> Self {
-        Self { title, quota: ROOMY, clients, in_flight: IN_FLIGHT, target }
+        Self { title, quota: ROOMY, clients, in_flight: IN_FLIGHT, target, gathered_slots: None }
     }
 
     async fn turn(
@@ -79,12 +41,7 @@ impl Load {
         servers: &[Server],
         plan: Plan,
     ) -> Result<Turn> {
-        let before = cpu_seconds(servers)?;
-        let turn = load::run(contender, self.in_flight, self.clients, plan.turn).await?;
-        Ok(Turn {
-            redis_cpu: Some((cpu_seconds(servers)? - before) / turn.decisions as f64),
-            ..turn
-        })
+        with_redis_cpu(servers, load::run(contender, self.in_flight, self.clients, plan.turn)).await
     }
 
     async fn compare(
@@ -95,7 +52,11 @@ impl Load {
         report: &mut Report,
     ) -> Result<()> {
         let must_allow = self.quota == ROOMY;
-        let ours = Weir::new(&servers[0].url(), self.quota, self.clients, must_allow).await?;
+        let mut limiter = weir::on(&servers[0].url());
+        if let Some(slots) = self.gathered_slots {
+            limiter = limiter.gather_slots(slots);
+        }
+        let ours = Weir::new(limiter, self.quota, self.clients, must_allow).await?;
         let theirs = Plain::new(connection, self.quota, self.clients, must_allow).await?;
         let (ours, theirs) =
             (|| self.turn(&ours, servers, plan), || self.turn(&theirs, servers, plan));
@@ -114,6 +75,22 @@ impl Load {
     }
 }
 
+pub(crate) async fn with_redis_cpu(
+    servers: &[Server],
+    run: impl Future<Output = Result<Turn>>,
+) -> Result<Turn> {
+    let before = cpu_seconds(servers)?;
+    let turn = run.await?;
+    Ok(Turn { redis_cpu: Some((cpu_seconds(servers)? - before) / turn.decisions as f64), ..turn })
+}
+
+/// A link to `server` that holds each reply for 2 ms.
+pub(crate) fn far(server: &Server) -> Proxy {
+    let link = Proxy::start(server.address());
+    link.set(Fault::Delay(Duration::from_millis(2)));
+    link
+}
+
 fn cpu_seconds(servers: &[Server]) -> Result<f64> {
     let fields = servers
         .iter()
@@ -122,7 +99,7 @@ fn cpu_seconds(servers: &[Server]) -> Result<f64> {
 }
 
 pub(crate) async fn hot_key(plan: Plan, report: &mut Report) -> Result<()> {
-    Load::new("One hot key, allowed", 1, Target::AtLeast(10.0)).on_one_server(plan, report).await
+    Load::new("One hot key, allowed", 1, Target::AtLeast(20.0)).on_one_server(plan, report).await
 }
 
 pub(crate) async fn flood(plan: Plan, report: &mut Report) -> Result<()> {
@@ -143,20 +120,49 @@ pub(crate) async fn flood(plan: Plan, report: &mut Report) -> Result<()> {
 }
 
 pub(crate) async fn many_keys(plan: Plan, report: &mut Report) -> Result<()> {
-    Load::new("100,000 keys, single server", MANY, Target::AtLeast(2.0))
+    Load::new("100,000 keys, one server", MANY, Target::AtLeast(2.5))
         .on_one_server(plan, report)
         .await
 }
 
 pub(crate) async fn many_keys_on_a_cluster(plan: Plan, report: &mut Report) -> Result<()> {
-    let (cluster, load) = (
-        Cluster::start(),
-        Load::new("100,000 keys, three-shard Cluster", MANY, Target::AtLeast(1.2)),
-    );
-    load.compare(&cluster.nodes, plain::cluster(&cluster.url()).await?, plan, report).await
+    let spread = Load::new("100,000 keys, three shards", MANY, Target::AtLeast(1.2));
+    let gathered =
+        Load::new("100,000 keys, three shards, gathered slots", MANY, Target::AtLeast(2.5));
+    for load in [spread, Load { gathered_slots: Some(6), ..gathered }] {
+        let cluster = Cluster::start();
+        load.compare(&cluster.nodes, plain::cluster(&cluster.url()).await?, plan, report).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn one_at_a_time(plan: Plan, report: &mut Report) -> Result<()> {
-    let load = Load::new("One request at a time", 1_000, Target::P50AtMost(1.1));
+    let load = Load::new("One request at a time", FEW, Target::P50AtMost(1.1));
     Load { in_flight: 1, ..load }.on_one_server(plan, report).await
+}
+
+pub(crate) async fn three_identities(plan: Plan, report: &mut Report) -> Result<()> {
+    let server = Server::start();
+    let link = far(&server);
+    let ours = ThreeIdentities(Weir::new(weir::on(&link.url()), ROOMY, FEW, true).await?);
+    let theirs = Plain::new(plain::single(&link.url()).await?, ROOMY, FEW, true).await?;
+    let title = "Three identities against one, Redis 2 ms away";
+    let ours = || load::run(&ours, 1, FEW, plan.turn);
+    let theirs = || load::run(&theirs, 1, FEW, plan.turn);
+    let rounds = load::interleave(title, plan, ours, theirs).await?;
+    report.compare(title, "plain", Target::P50AtMost(1.2), rounds);
+    Ok(())
+}
+
+pub(crate) async fn open_loop(plan: Plan, report: &mut Report) -> Result<()> {
+    const A_SECOND: u32 = 30_000;
+    let servers = [Server::start()];
+    let ours = Weir::new(weir::on(&servers[0].url()), ROOMY, MANY, true).await?;
+    let theirs = Plain::new(plain::single(&servers[0].url()).await?, ROOMY, MANY, true).await?;
+    let title = "Open loop, 30,000 a second over 100,000 keys";
+    let ours = || with_redis_cpu(&servers, load::at_rate(&ours, A_SECOND, MANY, plan.turn));
+    let theirs = || with_redis_cpu(&servers, load::at_rate(&theirs, A_SECOND, MANY, plan.turn));
+    let rounds = load::interleave(title, plan, ours, theirs).await?;
+    report.compare(title, "plain", Target::P99AtMost(1.0), rounds);
+    Ok(())
 }

@@ -1,0 +1,66 @@
+//! The limiter on Redis, as a contender.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use tower_weir::{Bucket, Check, Identity, Limiter, LimiterBuilder, Quota, Source};
+
+use crate::{load::Contender, plain};
+
+pub(crate) fn on(url: &str) -> LimiterBuilder {
+    // A fallback fails the run, and one stall of a shared machine should not.
+    Limiter::builder().redis([url]).timeout(Duration::from_millis(500))
+}
+
+#[derive(Clone)]
+pub(crate) struct Weir {
+    pub(crate) limiter: Limiter,
+    buckets: Arc<[Bucket]>,
+    must_allow: bool,
+}
+
+impl Weir {
+    pub(crate) async fn new(
+        limiter: LimiterBuilder,
+        quota: Quota,
+        clients: usize,
+        must_allow: bool,
+    ) -> Result<Self> {
+        let limiter = limiter.build()?;
+        limiter.ready(Duration::from_secs(10)).await?;
+        let bucket =
+            |client| Bucket::new("api", Identity::ip(plain::address(client).into()), quota);
+        let buckets = (0..clients).map(bucket).collect::<Result<_, _>>()?;
+        Ok(Self { limiter, buckets, must_allow })
+    }
+
+    pub(crate) fn with_overdraft(self, tokens: u64) -> Self {
+        let buckets = self.buckets.iter().map(|bucket| bucket.clone().overdraft(tokens)).collect();
+        Self { buckets, ..self }
+    }
+}
+
+impl Contender for Weir {
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let decision = self.limiter.check(&self.buckets[client], 1).await;
+        let source = decision.source();
+        ensure!(source != Source::Fallback, "a decision came from the fallback");
+        ensure!(!self.must_allow || decision.is_allowed(), "{decision:?}");
+        Ok(source == Source::Redis)
+    }
+}
+
+/// Each request takes from the buckets of three clients.
+#[derive(Clone)]
+pub(crate) struct ThreeIdentities(pub(crate) Weir);
+
+impl Contender for ThreeIdentities {
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let Weir { limiter, buckets, .. } = &self.0;
+        let check = |next: usize| Check::new(buckets[(client + next) % buckets.len()].clone(), 1);
+        let verdict = limiter.check_all([0, 1, 2].map(check)).await;
+        let is_exact = verdict.decisions().iter().all(|one| one.source() == Source::Redis);
+        ensure!(verdict.is_allowed() && is_exact, "{verdict:?}");
+        Ok(true)
+    }
+}
