@@ -65,6 +65,7 @@ impl Op {
     }
 
     /// The level after the operation is admitted `times` over.
+    #[inline]
     pub(crate) fn applied(&self, level: Level, times: u64) -> Level {
         let used = match self.action {
             _ if times == 0 => level.used,
@@ -123,6 +124,7 @@ impl Op {
     ///
     /// An operation that changed nothing writes only to repair: a clock that
     /// went back, or an expiry too short for a tightened quota.
+    #[inline]
     pub(crate) fn store(
         &self,
         stored: Option<&Stored>,

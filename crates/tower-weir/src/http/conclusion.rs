@@ -107,7 +107,7 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    pub(super) fn apply<R>(&self, response: &mut Response<R>) {
+    pub(super) fn apply<R>(self, response: &mut Response<R>) {
         let decisions = self.decisions.innermost();
         if let Some((gate, rules)) = &self.refunds {
             for decision in decisions {
@@ -120,5 +120,6 @@ impl Epilogue {
         if let Some(hook) = &self.on_headers {
             hook(decisions, response.headers_mut());
         }
+        self.decisions.recycle();
     }
 }

@@ -1,6 +1,7 @@
 //! What handlers find in a request's extensions.
 
 use std::{
+    cell::Cell,
     fmt,
     net::IpAddr,
     sync::{Arc, Weak},
@@ -30,6 +31,12 @@ use crate::{
 #[derive(Clone)]
 pub struct Decisions(Arc<OfLayer>);
 
+thread_local! {
+    /// What an earlier request has left, emptied, to spare the next one an allocation.
+    static SPARE: Cell<Option<Arc<OfLayer>>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
 struct OfLayer {
     client_ip: Option<IpAddr>,
     decisions: DecisionList,
@@ -43,12 +50,21 @@ impl Decisions {
     #[inline]
     pub(super) fn new(extensions: &Extensions, client_ip: Option<IpAddr>) -> Self {
         let outer = extensions.get::<Self>().cloned();
-        Self(Arc::new(OfLayer {
-            client_ip,
-            decisions: DecisionList::new(),
-            places: Weak::new(),
-            outer,
-        }))
+        let mut new = Self(SPARE.take().unwrap_or_default());
+        let layer = new.unshared();
+        layer.client_ip = client_ip;
+        layer.outer = outer;
+        new
+    }
+
+    /// Keeps its allocation for another request, unless a handler still has a clone.
+    #[inline]
+    pub(super) fn recycle(mut self) {
+        let Some(layer) = Arc::get_mut(&mut self.0) else { return };
+        layer.decisions.clear();
+        layer.places = Weak::new();
+        layer.outer = None;
+        SPARE.set(Some(self.0));
     }
 
     /// For deciding them in the place where they stay, before any clone is made.

@@ -1,10 +1,13 @@
 //! The headers that tell a client of its limits.
 
-use std::{cell::Cell, cmp::Reverse};
+use std::{
+    cell::{Cell, RefCell},
+    cmp::Reverse,
+};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::{Decision, HeaderStyle, bucket::Micros};
+use crate::{Decision, HeaderStyle, Quota, bucket::Micros, store::Name};
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -15,15 +18,14 @@ const IN_FLIGHT: &str = r#";qu="concurrent-requests""#;
 /// In a structured field (RFC 9651, section 3.3.1).
 const LARGEST_INTEGER: u64 = 999_999_999_999_999;
 
+/// How many policies' fields a thread keeps.
+const KEPT: usize = 16;
+
 pub(super) fn append(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Decision]) {
     let enforced = || decisions.iter().filter(|decision| !decision.is_shadow());
     let is_ietf = matches!(style, HeaderStyle::Ietf | HeaderStyle::Both | HeaderStyle::Ietf12);
     if is_ietf && enforced().next().is_some() {
-        let quotas = list(enforced(), [";q=", ";w="], IN_FLIGHT, |decision| {
-            let quota = &decision.bucket().quota;
-            let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
-            [quota.burst, refill.rounded_up_to(Micros::SECOND)]
-        });
+        let quotas = policy(enforced());
         let next = |decision: &Decision| decision.next_token().rounded_up_to(Micros::SECOND);
         let levels = match style {
             HeaderStyle::Ietf12 => list(enforced(), [";a=", ";w=", ";c="], "", |decision| {
@@ -43,6 +45,39 @@ pub(super) fn append(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[D
             legacy(headers, tightest);
         }
     }
+}
+
+/// The field is the same for all requests under the same quotas, so it is written once.
+fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderValue {
+    struct Written {
+        limits: Vec<(Name, Quota)>,
+        field: HeaderValue,
+    }
+    thread_local!(static WRITTEN: RefCell<Vec<Written>> = const { RefCell::new(Vec::new()) });
+
+    let buckets = || decisions.clone().map(Decision::bucket);
+    let is_of_these = |Written { limits, .. }: &&Written| {
+        limits
+            .iter()
+            .map(|(name, quota)| (name, quota))
+            .eq(buckets().map(|it| (&it.name, &it.quota)))
+    };
+    WRITTEN.with_borrow_mut(|written| {
+        if let Some(known) = written.iter().find(is_of_these) {
+            return known.field.clone();
+        }
+        let field = list(decisions.clone(), [";q=", ";w="], IN_FLIGHT, |decision| {
+            let quota = &decision.bucket().quota;
+            let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
+            [quota.burst, refill.rounded_up_to(Micros::SECOND)]
+        });
+        if written.len() == KEPT {
+            written.clear();
+        }
+        let limits = buckets().map(|bucket| (bucket.name.clone(), bucket.quota)).collect();
+        written.push(Written { limits, field: field.clone() });
+        field
+    })
 }
 
 /// One item a decision, with these parameters and their values. The second is a time,

@@ -40,7 +40,7 @@ pin_project! {
     enum State<S, B, F> {
         Deciding { conclusion: BoxFuture<'static, (Conclusion, Parts)>, parked: Parked<S, B> },
         Readying { allowed: Box<(Parts, Epilogue)>, parked: Parked<S, B> },
-        Forwarded { #[pin] future: F, epilogue: Epilogue },
+        Forwarded { #[pin] future: F, epilogue: Option<Epilogue> },
         Answered { response: Box<Response<Bytes>> },
         Done,
     }
@@ -55,7 +55,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     }
 
     pub(super) fn forward(future: S::Future, epilogue: Epilogue) -> Self {
-        Self { state: State::Forwarded { future, epilogue } }
+        Self { state: State::Forwarded { future, epilogue: Some(epilogue) } }
     }
 
     pub(super) fn answer(response: Box<Response<Bytes>>) -> Self {
@@ -97,11 +97,12 @@ where
                     {
                         let (parts, epilogue) = *allowed;
                         let future = parked.inner.call(Request::from_parts(parts, parked.body));
-                        state.set(State::Forwarded { future, epilogue });
+                        state.set(State::Forwarded { future, epilogue: Some(epilogue) });
                     }
                 }
                 Projection::Forwarded { future, epilogue } => {
                     let outcome = ready!(future.poll(cx));
+                    let mut epilogue = epilogue.take().expect("it is not polled after its end");
                     let places = epilogue.places.take();
                     let mut response = outcome?;
                     epilogue.apply(&mut response);

@@ -29,6 +29,7 @@ impl Resolver {
         Some(from_hook.or_else(|| peer(parts).map(|peer| peer.ip()))?.to_canonical())
     }
 
+    #[inline]
     pub(crate) fn client(&self, parts: &Parts) -> Option<IpAddr> {
         let peer = self.peer(parts)?;
         if self.trusted.contains(peer) {

@@ -30,13 +30,14 @@ pub(crate) trait Record {
 
 type Records<R> = IndexMap<BucketId, R, Prehashed>;
 
-#[repr(align(128))]
+/// In this order, all that a request writes is in one cache line with the lock.
+#[repr(C, align(128))]
 struct Shard<R> {
-    records: Mutex<Records<R>>,
     /// No record expires before this.
     first_expiry: AtomicU64,
     /// Written under the lock, and read without it.
     edits: AtomicU64,
+    records: Mutex<Records<R>>,
 }
 
 pub(crate) struct Table<R: Record> {
