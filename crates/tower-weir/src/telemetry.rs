@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use tracing::{Level, Span, level_filters::LevelFilter};
+
 use crate::error::Fault;
 
 /// The `outcome` and `source` labels, indexed by `DecisionCounters::count`.
@@ -99,7 +101,11 @@ pub(crate) fn describe() {
 
 /// Covers one wait on Redis.
 #[inline]
-pub(crate) fn redis_span(purpose: &'static str) -> tracing::Span {
+pub(crate) fn redis_span(purpose: &'static str) -> Span {
+    // A span that nobody wants still costs a look at the `log` crate each time it is entered.
+    if LevelFilter::current() < Level::DEBUG {
+        return Span::none();
+    }
     tracing::debug_span!(target: "tower_weir", "redis", purpose)
 }
 

@@ -18,7 +18,7 @@ use crate::{
     weir::{self, Weir},
 };
 
-pub(crate) const OVERDRAFT: u64 = 100;
+pub(crate) const OVERDRAFT: u64 = 1_000;
 /// No whole token comes back within a turn, so what Redis holds can be counted exactly.
 const SLOW: Quota = Quota::per_minute(1).burst(5_000_000);
 /// Tokens are gathered for most of a second, so at first nothing is being paid.

@@ -129,7 +129,7 @@ pub(crate) async fn many_keys_on_a_cluster(plan: Plan, report: &mut Report) -> R
     let spread = Load::new("100,000 keys, three shards", MANY, Target::AtLeast(1.2));
     let gathered =
         Load::new("100,000 keys, three shards, gathered slots", MANY, Target::AtLeast(2.5));
-    for load in [spread, Load { gathered_slots: Some(6), ..gathered }] {
+    for load in [spread, Load { gathered_slots: Some(3), ..gathered }] {
         let cluster = Cluster::start();
         load.compare(&cluster.nodes, plain::cluster(&cluster.url()).await?, plan, report).await?;
     }

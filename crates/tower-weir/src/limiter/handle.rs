@@ -56,6 +56,9 @@ impl Limiter {
         if let Some(decision) = admission.begin_one(Check::new(bucket.clone(), cost)) {
             return decision;
         }
+        if let Some(decision) = admission.finish_seated().await {
+            return decision;
+        }
         let mut decisions = DecisionList::new();
         admission.finish(&mut decisions).await;
         decisions.swap_remove(0)

@@ -4,7 +4,7 @@
 //! The `handle` is the public face of the `core`, whose `books` are in memory or
 //! `remote`. An `admission` takes one request's checks through them. What Redis
 //! said and is owed stands in the `ledger`; `settlement` writes debts there, and
-//! the `payer` pays them. An `overdraft` admits ahead of Redis.
+//! the `payer` pays them. An `overdraft` admits ahead of Redis, and a `party` shares a call.
 //! Requests in flight are counted apart, in `places`. `fleet` has
 //! overrides, blocks, bans and the record of who was denied.
 
@@ -26,6 +26,7 @@ mod identity;
 mod inspecting;
 mod ledger;
 mod overdraft;
+mod party;
 mod payer;
 mod places;
 mod remote;

@@ -1,11 +1,17 @@
 //! A limiter's side of the store seam.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use pin_project_lite::pin_project;
 use tokio::sync::Notify;
-use tracing::Instrument;
+use tracing::{Instrument, instrument::Instrumented};
 
 use super::{
     Bucket, Fallback,
@@ -84,20 +90,13 @@ impl Remote {
     }
 
     /// Awaits what depends on the store's tasks, unless they turn out not to be running.
-    pub(super) fn wait<T>(
+    #[inline]
+    pub(super) fn wait<F: Future>(
         &self,
         purpose: &'static str,
-        work: impl Future<Output = T>,
-    ) -> impl Future<Output = Result<T, StoreError>> {
-        let watched = async {
-            let Some(watchdog) = self.store.watchdog() else { return Ok(work.await) };
-            tokio::select! {
-                biased;
-                output = work => Ok(output),
-                error = watchdog => Err(error),
-            }
-        };
-        watched.instrument(telemetry::redis_span(purpose))
+        work: F,
+    ) -> Instrumented<Watched<F>> {
+        Watched::new(purpose, work, self.store.watchdog())
     }
 
     /// Shows in the health that a call fell back, unless an open breaker does.
@@ -127,5 +126,38 @@ impl Remote {
     /// For when the tasks start again: errands on the runtime that they left may never end.
     pub(super) fn forget_errands(&self) {
         *self.errands.lock() = Arc::default();
+    }
+}
+
+pin_project! {
+    /// It is no `async` block, which would hold and copy the work twice.
+    pub(super) struct Watched<F> {
+        #[pin]
+        work: F,
+        watchdog: Option<BoxFuture<'static, StoreError>>,
+    }
+}
+
+impl<F> Watched<F> {
+    #[inline]
+    pub(super) fn new(
+        purpose: &'static str,
+        work: F,
+        watchdog: Option<BoxFuture<'static, StoreError>>,
+    ) -> Instrumented<Self> {
+        Self { work, watchdog }.instrument(telemetry::redis_span(purpose))
+    }
+}
+
+impl<F: Future> Future for Watched<F> {
+    type Output = Result<F::Output, StoreError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match (this.work.poll(cx), this.watchdog) {
+            (Poll::Pending, Some(watchdog)) => watchdog.poll_unpin(cx).map(Err),
+            (polled, _) => polled.map(Ok),
+        }
     }
 }

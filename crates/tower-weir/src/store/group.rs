@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{ClientId, Digest, Name};
-use crate::bucket::{Level, Op};
+use crate::bucket::{Action, Level, Op};
 
 /// The script recurses over a group, and Lua's stack is small.
 pub(crate) const MAX_GROUP: usize = 256;
@@ -20,6 +20,11 @@ pub(crate) struct Group {
 impl Group {
     pub(crate) fn of_one(digest: Digest, client: Option<ClientId>, name: Name, op: Op) -> Self {
         Self { digest, client, entries: smallvec::smallvec![(name, op)] }
+    }
+
+    #[inline]
+    pub(crate) fn only_takes(&self) -> bool {
+        self.entries.iter().all(|(_, op)| matches!(op.action, Action::Take { .. }))
     }
 }
 

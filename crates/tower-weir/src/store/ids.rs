@@ -38,7 +38,7 @@ pub(crate) struct BucketId(u128);
 
 impl BucketId {
     /// Bits that no map uses, and that all of one client's buckets have in common.
-    pub(super) fn client_bits(self) -> usize {
+    pub(crate) fn client_bits(self) -> usize {
         (self.0 >> 64) as usize
     }
 }
@@ -61,6 +61,7 @@ impl ClientIds {
         self.0.hash(purpose.as_bytes()).h1
     }
 
+    #[inline]
     pub(crate) fn of(&self, identity: &[u8]) -> ClientId {
         ClientId(self.0.hash(identity).as_u128())
     }

@@ -4,6 +4,7 @@
 //! found come out.
 
 mod clock;
+mod door;
 mod down;
 mod gathering;
 mod group;
@@ -21,6 +22,7 @@ mod table;
 mod ticket;
 
 pub(crate) use clock::Clock;
+pub(crate) use door::{Door, Doorman};
 pub(crate) use down::DownStore;
 pub(crate) use group::{Group, MAX_GROUP, Reply};
 pub(crate) use health::Board;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{ClientId, Digest, Group, Name, Reply, Script, Ticket};
+use super::{ClientId, Digest, Doorman, Group, Name, Reply, Script, Ticket};
 use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Skew, Timestamp},
@@ -31,6 +31,19 @@ pub(crate) trait SharedStore: Send + Sync {
 
     /// The same for groups that are to leave at the same moment.
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>>;
+
+    /// Queues a plain take that is to be run once for each caller that comes through its door in
+    /// time. The reply is that of the first. A store may shut the door at once.
+    fn submit_open(&self, group: Group, doorman: Doorman, deadline: Duration) -> Ticket<Reply> {
+        drop(doorman);
+        self.submit(group, deadline)
+    }
+
+    /// A number that has changed once anything but a take has been queued. A caller that entered
+    /// an older call would get ahead of that.
+    fn amendments(&self) -> u64 {
+        0
+    }
 
     /// Queues a script behind the groups that have been submitted.
     fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply;
@@ -61,7 +74,7 @@ pub(crate) struct Sighting {
     pub(crate) left: Level,
     /// This bucket was too short for some caller.
     pub(crate) denied: bool,
-    /// How many callers get this answer in time. Identical calls go as one.
+    /// How many calls get this answer in time. Identical ones go as one.
     pub(crate) callers: u64,
     /// When the answer came, on the process's clock.
     pub(crate) heard_at: Timestamp,

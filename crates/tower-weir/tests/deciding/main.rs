@@ -10,6 +10,7 @@ mod exiting;
 mod gathered_slots;
 mod hand_over;
 mod health;
+mod hot_keys;
 mod instances;
 mod overdraft;
 mod stores;

@@ -1,6 +1,6 @@
 //! Taking an admission to its end, or putting the books right if it is dropped first.
 
-use std::{borrow::Borrow, mem, sync::Arc};
+use std::{borrow::Borrow, mem, pin::pin, sync::Arc};
 
 use futures_util::FutureExt;
 use smallvec::smallvec;
@@ -20,7 +20,7 @@ use crate::{
         core::Core,
         fleet::refresh,
         ledger::Forecast,
-        overdraft,
+        overdraft, party,
         ruling::{Judgement, Ruling},
     },
     store::ClientId,
@@ -70,12 +70,21 @@ impl<'a> Admission<&'a Arc<Core>> {
             return None;
         }
         let client = core.client(&check.bucket);
+        if let Some(remote) = core.books.remote()
+            && let Some(seat) = party::join(remote, client.bucket(&check.bucket.name), &check, now)
+        {
+            self.work.claims.push(Claim::new(check, client));
+            self.work.round.take_seat(seat);
+            self.step = Step::Ask;
+            return None;
+        }
         if let Some(ruling) = rule_at_once(core, client, &check, now) {
             let decision = Decision::new(check, ruling);
             record(core, client, &decision, || now);
             return Some(decision);
         }
         self.work.claims.push(Claim::new(check, client));
+        self.work.round.allow_party();
         self.step = self.work.next(core, || now);
         None
     }
@@ -110,15 +119,32 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
         self.work.claims.iter().any(|claim| claim.check.may_wait())
     }
 
+    /// The decision of a lone check that has a seat in a party, if Redis answers in time. In any
+    /// other case it is left to [`finish`](Self::finish).
+    #[inline]
+    pub(crate) async fn finish_seated(&mut self) -> Option<Decision> {
+        let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
+        let (remote, seat) = (core.books.remote()?, work.round.seat()?);
+        let (found, admitted) = seat.answer(remote).await?;
+        work.round.leave_seat();
+        let Claim { check, client, .. } = work.claims.pop()?;
+        let ruling = Ruling::of(&check, Source::Redis, 1, found, admitted);
+        let decision = Decision::new(check, ruling);
+        record(core, client, &decision, || core.clock.now());
+        Some(decision)
+    }
+
     pub(crate) async fn finish(&mut self, decisions: &mut DecisionList) {
         let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
         loop {
             match (self.step, core.books.remote()) {
                 (Step::Ask, Some(remote)) => {
                     work.round.send(remote, &mut work.claims);
-                    let received =
-                        remote.wait("check", work.round.receive(remote, &mut work.claims));
-                    if let Err(error) = received.await {
+                    let received = {
+                        let receiving = pin!(work.round.receive(remote, &mut work.claims));
+                        remote.wait("check", receiving).await
+                    };
+                    if let Err(error) = received {
                         work.round.give_up(remote, &mut work.claims, &error);
                     }
                     work.round.fall_back(core, &mut work.claims);

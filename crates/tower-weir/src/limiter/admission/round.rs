@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{
     claim::{Claim, Grouping, State, is_denied, rule_all},
@@ -14,7 +14,13 @@ use crate::{
     Source, StoreError,
     bucket::Timestamp,
     error::Fault,
-    limiter::{core::Core, payer, remote::Remote, settlement::Fate},
+    limiter::{
+        core::Core,
+        party::{self, Seat},
+        payer,
+        remote::Remote,
+        settlement::Fate,
+    },
     store::{Delivery, Digest, Group, Reply, Ticket},
 };
 
@@ -26,11 +32,24 @@ pub(super) struct Call {
 
 pub(super) type Calls = SmallVec<[Call; 1]>;
 
+/// Whether further checks may join a round's call.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Sharing {
+    #[default]
+    No,
+    /// It has one plain claim, which does not know yet if there is a crowd.
+    Allowed,
+    Wanted,
+}
+
 #[derive(Default)]
 pub(super) struct Round {
     planned: Calls,
     awaited: SmallVec<[(Call, Ticket<Reply>); 1]>,
     failed: Vec<Members>,
+    /// For a lone claim whose call is shared, in place of a ticket.
+    seat: Option<Seat>,
+    sharing: Sharing,
 }
 
 impl Round {
@@ -38,9 +57,36 @@ impl Round {
     #[inline]
     pub(super) fn plan(&mut self, remote: &Remote, claims: &[Claim], calls: Calls, now: Timestamp) {
         for claim in members(&calls, claims) {
-            remote.ledger.send(claim.id(), &claim.check.op(), now);
+            let in_flight = remote.ledger.send(claim.id(), &claim.check.op(), now);
+            if self.sharing == Sharing::Allowed
+                && party::is_worth_it(claim.id(), &claim.check, in_flight, now)
+            {
+                self.sharing = Sharing::Wanted;
+            }
         }
         self.planned = calls;
+    }
+
+    /// The lone claim needs no call of its own.
+    #[inline]
+    pub(super) fn take_seat(&mut self, seat: Seat) {
+        self.seat = Some(seat);
+    }
+
+    #[inline]
+    pub(super) fn seat(&self) -> Option<&Seat> {
+        self.seat.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn leave_seat(&mut self) {
+        self.seat = None;
+    }
+
+    /// For a lone plain claim, before it is planned.
+    #[inline]
+    pub(super) fn allow_party(&mut self) {
+        self.sharing = Sharing::Allowed;
     }
 
     /// Drops the calls that are planned and not sent.
@@ -53,6 +99,9 @@ impl Round {
     #[inline]
     pub(super) fn send(&mut self, remote: &Arc<Remote>, claims: &mut [Claim]) {
         let calls = &mut self.planned;
+        if calls.is_empty() {
+            return;
+        }
         let mut group = |call: &Call| {
             if let Some(entry) =
                 claims[call.members[0]].place.as_mut().and_then(|place| place.entry())
@@ -67,7 +116,10 @@ impl Round {
             let client = Some(claims[call.members[0]].client);
             Group { digest: call.digest, client, entries: entries.collect() }
         };
-        if calls.len() == 1 {
+        if self.sharing == Sharing::Wanted {
+            let group = group(&calls.swap_remove(0));
+            self.seat = Some(party::start(remote, claims[0].id(), &claims[0].check, group));
+        } else if calls.len() == 1 {
             let call = calls.swap_remove(0);
             let ticket = remote.store.submit(group(&call), remote.timeout);
             self.awaited.push((call, ticket));
@@ -80,6 +132,10 @@ impl Round {
 
     /// Waits for every call, and rules as Redis did. If it is dropped, it can be called again.
     pub(super) async fn receive(&mut self, remote: &Remote, claims: &mut [Claim]) {
+        if let Some(seat) = &self.seat {
+            let delivery = seat.hear(&*remote.store).await;
+            self.take_in(remote, claims, delivery);
+        }
         while let Some((_, ticket)) = self.awaited.last_mut() {
             let delivery = ticket.await;
             self.take_in(remote, claims, delivery);
@@ -88,7 +144,7 @@ impl Round {
 
     /// Stops waiting for the calls that are left.
     pub(super) fn give_up(&mut self, remote: &Remote, claims: &mut [Claim], error: &StoreError) {
-        while !self.awaited.is_empty() {
+        while self.seat.is_some() || !self.awaited.is_empty() {
             self.take_in(remote, claims, Delivery::Lost(error.clone()));
         }
     }
@@ -106,7 +162,10 @@ impl Round {
     /// Deals with the delivery of the last call that is awaited.
     #[inline]
     fn take_in(&mut self, remote: &Remote, claims: &mut [Claim], delivery: Delivery<Reply>) {
-        let Some((call, _)) = self.awaited.pop() else { return };
+        let is_counted = self.seat.as_ref().is_none_or(Seat::is_first);
+        let seated = |seat: Seat| Call { members: smallvec![0], digest: seat.digest() };
+        let call = self.seat.take().map(seated).or_else(|| Some(self.awaited.pop()?.0));
+        let Some(call) = call else { return };
         let leader = &mut claims[call.members[0]];
         if let Some(place) = &leader.place {
             return match place.hear(&leader.check, delivery) {
@@ -123,7 +182,9 @@ impl Round {
         let now = remote.clock.now();
         for (&member, fate) in call.members.iter().zip(fates) {
             let claim = &mut claims[member];
-            remote.ledger.miss(claim.id(), &claim.check.op(), now);
+            if is_counted {
+                remote.ledger.miss(claim.id(), &claim.check.op(), now);
+            }
             claim.fate = fate;
             if is_torn {
                 claim.state = State::Open(Grouping::Apart);

@@ -9,7 +9,7 @@ const BELIEVED: Micros = Micros::SECOND;
 /// Times are on the process's clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct InFlight {
-    taking: u64,
+    pub(super) taking: u64,
     returning: u64,
     largest_cost: u64,
     /// No call that is counted left before this.

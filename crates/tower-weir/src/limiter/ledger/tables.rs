@@ -70,10 +70,11 @@ impl Ledger {
         self.read(id, |account| account.view.is_fresh(now))
     }
 
-    /// Counts `op` as in flight, until it is observed or [missed](Self::miss).
+    /// Counts `op` as in flight, until it is observed or [missed](Self::miss). Says how many
+    /// tokens of the bucket are now being taken.
     #[inline]
-    pub(crate) fn send(&self, id: BucketId, op: &Op, now: Timestamp) {
-        self.edit(id, now, |account| account.view.send(op, now));
+    pub(crate) fn send(&self, id: BucketId, op: &Op, now: Timestamp) -> u64 {
+        self.edit(id, now, |account| account.view.send(op, now))
     }
 
     pub(crate) fn miss(&self, id: BucketId, op: &Op, now: Timestamp) {

@@ -123,14 +123,15 @@ impl View {
         self.in_flight.added_to(level_at(first_arrives), op).refilled(&op.quota, their_now)
     }
 
-    /// Notes that `op` is leaving for Redis.
+    /// Notes that `op` is leaving for Redis. Says how many tokens are now being taken.
     #[inline]
-    pub(super) fn send(&mut self, op: &Op, now: Timestamp) {
+    pub(super) fn send(&mut self, op: &Op, now: Timestamp) -> u64 {
         let only_renews = self.seen.is_some()
             && !self.is_fresh(now)
             && self.shortage(self.seen.as_ref(), op, now).is_some();
         let cost = if only_renews { 0 } else { op.cost };
         self.in_flight.add(&Op { cost, ..*op }, now);
+        self.in_flight.taking
     }
 
     /// Notes that `op` has no answer in time.

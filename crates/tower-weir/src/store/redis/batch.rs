@@ -32,6 +32,18 @@ impl Fold {
     pub(super) fn leader<'a>(&self, jobs: &'a [Job<Parcel>]) -> &'a Job<Parcel> {
         &jobs[usize::from(self.jobs[0])]
     }
+
+    pub(super) fn members<'a>(
+        &self,
+        jobs: &'a [Job<Parcel>],
+    ) -> impl Iterator<Item = &'a Job<Parcel>> {
+        self.jobs.iter().map(|job| &jobs[usize::from(*job)])
+    }
+
+    /// How often its group is to be run.
+    pub(super) fn callers(&self, jobs: &[Job<Parcel>]) -> u16 {
+        self.members(jobs).map(|job| job.call.callers()).sum()
+    }
 }
 
 /// One run of the script.

@@ -272,13 +272,19 @@ local function general(call, pack, unpack_from, format, keys, input, values, now
   return run
 end
 
--- The usual entry (one smooth take, alone in its group, that fits, with small
+-- The usual entry (a smooth take or charge, alone in its group, that fits, with small
 -- numbers) is worked out in line, and its reply is the value that was written.
 local index, position, replies, count, run = 1, 1, 0, #keys, nil
+local all_alike = #input == 35 -- one entry stands for all
+local flags, times, tokens, period, burst, cost, after
 while index <= count do
-  local flags, times, tokens, period, burst, cost, after = unpack_from(ENTRY, input, position)
+  if all_alike and flags then
+    position = 1
+  else
+    flags, times, tokens, period, burst, cost, after = unpack_from(ENTRY, input, position)
+  end
   local value, reply = values[index], nil
-  if flags + notes == 0 and times == 1 and cost > 0 and (not value or #value == 20) then
+  if flags <= 1 and notes == 0 and cost > 0 and (not value or #value == 20) then
     local missing = 0 -- in 1 / period tokens
     if value then
       local version, at, used, fraction = unpack_from(LAYOUT, value)
@@ -291,7 +297,7 @@ while index <= count do
         if missing < 0 then missing = 0 end
       end
     end
-    missing = missing + cost * period
+    missing = missing + cost * times * period
     if missing <= burst * period and missing < 2 ^ 51 then
       local credit, wait = -missing % period, missing + tokens - 1
       local above = credit / period * 2 ^ 48 + 1

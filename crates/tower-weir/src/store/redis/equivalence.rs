@@ -194,17 +194,18 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
                 input.add(group.iter().map(|(_, op)| op), times, !expected.is_empty());
                 let (found, admitted) = run_in_rust(&mut buckets, &group, times, Timestamp(now));
                 *(if admitted > 0 { &mut admitted_groups } else { &mut denied_groups }) += 1;
-                expected
-                    .extend(group.iter().zip(found).map(|((_, op), level)| (*op, level, admitted)));
+                expected.extend(
+                    group.iter().zip(found).map(|((_, op), level)| (*op, times, level, admitted)),
+                );
             }
             let mut call = redis::cmd("EVALSHA");
             call.arg(&sha).arg(keys.len()).arg(&keys).arg(input.as_slice()).arg(version).arg(now);
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
             in_line += usize::from(reply[0] == 0xB1);
             let mut reply = reply.as_slice();
-            for (op, level, admitted) in expected {
-                let found =
-                    script::decode(&mut reply, &op).map(|found| (found.level, found.admitted));
+            for (op, times, level, admitted) in expected {
+                let found = script::decode(&mut reply, &op, times)
+                    .map(|found| (found.level, found.admitted));
                 assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {op:?}");
             }
             let expiries = (0..3).map(|index| key(index) + ":expires").collect::<Vec<_>>();

@@ -8,7 +8,7 @@ use super::transport::{Call, Job, Refusal};
 use crate::{
     StoreError,
     error::Fault,
-    store::{Group, Keys, Reply, Script, Slot},
+    store::{Doorman, Group, Keys, Reply, Script, Slot},
 };
 
 pub(super) struct Parcel {
@@ -16,6 +16,8 @@ pub(super) struct Parcel {
     pub(super) group: Group,
     pub(super) script: Option<Box<ScriptRun>>,
     pub(super) gathered_slot: Option<Slot>,
+    /// If further callers may join it.
+    pub(super) doorman: Option<Doorman>,
 }
 
 pub(super) struct ScriptRun {
@@ -34,7 +36,18 @@ impl Call for Parcel {
 impl Parcel {
     #[inline]
     pub(super) fn new(group: Group, keys: &Keys) -> Self {
-        Self { gathered_slot: keys.gathered_slot(&group.digest), group, script: None }
+        Self {
+            gathered_slot: keys.gathered_slot(&group.digest),
+            group,
+            script: None,
+            doorman: None,
+        }
+    }
+
+    /// How often its group is to be run. No more callers join once this has been asked.
+    #[inline]
+    pub(super) fn callers(&self) -> u16 {
+        self.doorman.as_ref().map_or(1, Doorman::shut)
     }
 
     /// The receiver has the script's reply by the time that the job is answered.

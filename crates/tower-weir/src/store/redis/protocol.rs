@@ -88,7 +88,7 @@ impl Protocol for BucketProtocol {
                     command.arg(key.as_slice());
                 }
                 let ops = group.entries.iter().map(|(_, op)| op);
-                input.add(ops, fold.jobs.len() as u16, fold.reread);
+                input.add(ops, fold.callers(jobs), fold.reread);
             }
             command.arg(input.as_slice());
             command.arg(script::options(is_led, dialect.no_time));
@@ -132,8 +132,9 @@ impl Protocol for BucketProtocol {
             };
             for fold in &run.folds {
                 let entries = fold.leader(jobs).call.group.entries.iter();
+                let times = fold.callers(jobs);
                 let found: Option<SmallVec<[Found; 2]>> =
-                    entries.map(|(_, op)| script::decode(&mut bytes, op)).collect();
+                    entries.map(|(_, op)| script::decode(&mut bytes, op, times)).collect();
                 let Some(found) = found else {
                     let refusal = refusal.clone().unwrap_or_else(garbled);
                     refused.extend(fold.jobs.iter().map(|&job| (job.into(), refusal.clone())));
@@ -170,7 +171,7 @@ impl BucketProtocol {
         round_trip: Micros,
     ) {
         let group = &fold.leader(jobs).call.group;
-        let awaited = fold.jobs.iter().filter(|job| jobs[usize::from(**job)].is_awaited());
+        let awaited = fold.members(jobs).filter(|job| job.is_awaited());
         let callers = awaited.count() as u64;
         if callers == 0 {
             return;
@@ -181,7 +182,7 @@ impl BucketProtocol {
         let admitted = found[0].admitted;
         for ((name, op), found) in group.entries.iter().zip(found) {
             let left = op.applied(found.level, admitted.into());
-            let denied = usize::from(admitted) < fold.jobs.len() && !op.fits(&left);
+            let denied = admitted < fold.callers(jobs) && !op.fits(&left);
             let sighting = Sighting { left, denied, callers, heard_at, round_trip };
             self.observer.observe(client, name, op, sighting);
         }
@@ -202,11 +203,13 @@ impl BucketProtocol {
 /// Each job sees the level that the ones folded ahead of it left.
 fn answer(fold: &Fold, jobs: &mut [Job<Parcel>], found: &[Found]) {
     let admitted = u64::from(found[0].admitted);
-    for (ahead, &job) in (0_u64..).zip(&fold.jobs) {
+    let mut ahead = 0;
+    for &job in &fold.jobs {
         let job = &mut jobs[usize::from(job)];
         let levels = job.call.group.entries.iter().zip(found);
         let found = levels.map(|((_, op), found)| op.applied(found.level, ahead.min(admitted)));
         let reply = Reply { admitted: ahead < admitted, found: found.collect() };
+        ahead += u64::from(job.call.callers());
         job.answer(reply);
     }
 }

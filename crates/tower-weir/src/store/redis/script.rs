@@ -1,6 +1,7 @@
 //! The wire format of `bucket.lua`. All little-endian; counts and times are doubles.
 //!
 //! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
+//! If there is only that, it stands for the entry of every key.
 //! With `EXTRA` there follow four more: the longest wait or the time it lapses, a
 //! refund's due time, and a report's bound and credit. A report is a charge with
 //! `EXTRA`, and a pause is a reset with `EXTRA`, whose first number is the length.
@@ -14,7 +15,8 @@
 //! and leaving a refund.
 //!
 //! Its reply is notes (1), times admitted (2), then the used, credit and time it
-//! found, and with `PAUSED` for how long; or, for a plain take that was admitted once, the 20 bytes that it stored.
+//! found, and with `PAUSED` for how long; or, for a plain take or charge that was admitted
+//! every time, the 20 bytes that it stored.
 
 use std::sync::LazyLock;
 
@@ -26,6 +28,9 @@ pub(super) const SOURCE: &str =
     concat!(include_str!("calendar.lua"), include_str!("places.lua"), include_str!("bucket.lua"));
 pub(super) static SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
+
+/// The bytes of an entry with nothing after its cost.
+const PLAIN_ENTRY: usize = 35;
 
 const TAKE: u8 = 0;
 const CHARGE: u8 = 1;
@@ -70,8 +75,11 @@ impl Input {
         Self { bytes: Vec::with_capacity(128), zones: Vec::new() }
     }
 
+    /// Plain entries that are all alike, as those of one limit are, go as one.
     pub(super) fn as_slice(&self) -> &[u8] {
-        &self.bytes
+        let mut entries = self.bytes.chunks(PLAIN_ENTRY);
+        let first = entries.next().filter(|first| matches!(first[0], TAKE | CHARGE));
+        first.filter(|first| entries.all(|entry| entry == *first)).unwrap_or(&self.bytes)
     }
 
     pub(super) fn clear(&mut self) {
@@ -170,14 +178,16 @@ pub(super) struct Found {
     pub(super) refused: bool,
 }
 
-/// Reads one entry's reply, or `None` if it is not one that the script gives for `op`.
-pub(super) fn decode(reply: &mut &[u8], op: &Op) -> Option<Found> {
+/// Reads one entry's reply, or `None` if it is not one that the script gives for `op`
+/// run so many `times`.
+pub(super) fn decode(reply: &mut &[u8], op: &Op, times: u16) -> Option<Found> {
     let (notes, admitted, level) = match reply.try_get_u8().ok()? {
         STORED_FORMAT => {
             let mut field = |bytes| reply.try_get_uint(bytes).ok();
             let (at, left, fraction) = (field(7)?, field(6)?, field(6)?);
             let credit = Level::credit_of(fraction, &op.quota);
-            (0, 1, Level { used: left.checked_sub(op.cost)?, credit, ..Level::full(Timestamp(at)) })
+            let used = left.checked_sub(op.cost.checked_mul(times.into())?)?;
+            (0, times, Level { used, credit, ..Level::full(Timestamp(at)) })
         }
         notes => {
             let admitted = reply.try_get_u16_le().ok()?;

@@ -1,6 +1,12 @@
 //! Redis behind the store seam.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 
@@ -12,14 +18,15 @@ use super::{
 use crate::{
     StoreError,
     store::{
-        Clock, Companion, Digest, Group, Keys, Observer, Reply, Script, ScriptReply, SharedStore,
-        Ticket,
+        Clock, Companion, Digest, Doorman, Group, Keys, Observer, Reply, Script, ScriptReply,
+        SharedStore, Ticket,
     },
 };
 
 pub(crate) struct RedisStore {
     transport: Transport<BucketProtocol>,
     keys: Keys,
+    amendments: AtomicU64,
 }
 
 impl RedisStore {
@@ -31,7 +38,16 @@ impl RedisStore {
         companion: Companion,
     ) -> Self {
         let protocol = BucketProtocol::new(keys.clone(), clock, observer);
-        Self { transport: Transport::new(settings, protocol, companion), keys }
+        Self {
+            transport: Transport::new(settings, protocol, companion),
+            keys,
+            amendments: 0.into(),
+        }
+    }
+
+    /// It follows the queueing, so that every call which is ahead has an older number.
+    fn note_amendment(&self) {
+        self.amendments.fetch_add(1, Relaxed);
     }
 }
 
@@ -53,17 +69,37 @@ impl SharedStore for RedisStore {
     }
 
     fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
-        self.transport.submit(Parcel::new(group, &self.keys), deadline)
+        let only_takes = group.only_takes();
+        let ticket = self.transport.submit(Parcel::new(group, &self.keys), deadline);
+        if !only_takes {
+            self.note_amendment();
+        }
+        ticket
+    }
+
+    fn submit_open(&self, group: Group, doorman: Doorman, deadline: Duration) -> Ticket<Reply> {
+        let parcel = Parcel { doorman: Some(doorman), ..Parcel::new(group, &self.keys) };
+        self.transport.submit(parcel, deadline)
+    }
+
+    fn amendments(&self) -> u64 {
+        self.amendments.load(Relaxed)
     }
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
+        let only_takes = groups.iter().all(Group::only_takes);
         let parcels = groups.into_iter().map(|group| Parcel::new(group, &self.keys));
-        self.transport.submit_together(parcels.collect(), deadline)
+        let tickets = self.transport.submit_together(parcels.collect(), deadline);
+        if !only_takes {
+            self.note_amendment();
+        }
+        tickets
     }
 
     fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply {
         let (parcel, mut texts) = Parcel::of_script(script, &self.keys);
         let ticket = self.transport.submit(parcel, deadline);
+        self.note_amendment();
         Box::pin(async move {
             ticket.await.in_time()?;
             Ok(texts.try_recv().unwrap_or_default())
