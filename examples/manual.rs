@@ -14,6 +14,9 @@ mod site {}
 #[doc = include_str!("../docs/operations.md")]
 mod operations {}
 
+#[doc = include_str!("../docs/redis.md")]
+mod redis {}
+
 #[doc = include_str!("../docs/tower-governor.md")]
 mod tower_governor {}
 

@@ -102,7 +102,7 @@ async fn in_a_flood_a_customer_is_found_and_raised_and_the_flooder_is_blocked() 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_released_acl_it_limits_as_before_and_a_command_names_the_grants_it_lacks() {
     let cluster = Cluster::start();
-    let manual = std::fs::read_to_string(root().join("docs/operations.md")).unwrap();
+    let manual = std::fs::read_to_string(root().join("docs/redis.md")).unwrap();
     let released = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     cluster.nodes.iter().for_each(|node| node.run(released));
     let gateway = Gateway::start(&config(&cluster.url().replace("://", "://weir:PASSWORD@"), ""));
