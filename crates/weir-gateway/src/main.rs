@@ -19,6 +19,7 @@ mod reload;
 mod response;
 mod rows;
 mod rpc;
+mod send;
 mod server;
 
 use std::process::ExitCode;

@@ -19,6 +19,8 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
+use crate::send::poll_send;
+
 const GRACE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
@@ -67,7 +69,7 @@ impl AsyncWrite for UpstreamSocket {
             if let Some((kind, grace)) = &mut self.failure {
                 return grace.poll_unpin(cx).map(|()| Err((*kind).into()));
             }
-            match ready!(Pin::new(&mut self.tcp).poll_write_vectored(cx, slices)) {
+            match ready!(poll_send(&self.tcp, cx, slices)) {
                 Err(error) => self.failure = Some((error.kind(), Box::pin(sleep(GRACE)))),
                 written => return Poll::Ready(written),
             }

@@ -19,7 +19,7 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
-use crate::access_log::AccessLine;
+use crate::{access_log::AccessLine, send::poll_send};
 
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
     content-type: text/plain\r\ncontent-length: 26\r\n\r\nthe headers took too long\n";
@@ -203,11 +203,11 @@ impl AsyncWrite for WatchedSocket {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write_vectored(cx, slices)
+        poll_send(&self.tcp, cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
