@@ -152,6 +152,38 @@ mod shadow {
     }
 }
 
+mod another_region {
+    use weir_testkit::{Fault, Proxy, Server};
+
+    use crate::support::*;
+    recipe!("redis-in-another-region");
+
+    #[tokio::test]
+    async fn requests_do_not_wait_for_redis_and_the_limit_holds() {
+        use axum::{Extension, routing::get};
+        use tower_weir::Decisions;
+
+        let server = Server::start();
+        let link = Proxy::start(server.address());
+        link.set(Fault::Delay(Duration::from_millis(80)));
+        let (limiter, layer) = far_away(&link.url()).await.unwrap();
+        let source = async |Extension(decisions): Extension<Decisions>| {
+            [("source", format!("{:?}", decisions.get("api").unwrap().source()))]
+        };
+        let app = axum::Router::new().route("/", get(source)).layer(layer);
+
+        for _ in 0..20 {
+            let response = send(&app, from(1).body(String::new())).await;
+            assert_eq!(response.headers()["source"], "Overdraft");
+        }
+        let started = std::time::Instant::now();
+        limiter.flush(Duration::from_secs(30)).await.unwrap();
+        let (statuses, _) = at_once(&[app.clone(), app], 200, |_| from(1).body(String::new())).await;
+        let refilled = 1 + (started.elapsed().as_secs_f64() * 100.0 / 60.0).ceil() as usize;
+        assert!((80..=80 + refilled).contains(&count(&statuses, 200)), "{statuses:?}");
+    }
+}
+
 mod shutdown {
     use tower_weir::{Limit, Policy, Quota, RateLimitLayer, key};
 
