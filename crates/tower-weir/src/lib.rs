@@ -18,6 +18,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! The [`guide`] goes on from here, and says which method is for what.
+//!
 //! - A [`Quota`] is a rate and a burst.
 //! - A [`Limit`] says which requests a quota covers and, with a [`key`], whose
 //!   bucket each one draws from. A [`Policy`] is a checked set of limits.
@@ -50,6 +52,7 @@
 
 mod bucket;
 mod error;
+pub mod guide;
 mod http;
 mod limiter;
 mod policy;

@@ -129,6 +129,13 @@ impl Quota {
     /// plus 5%, since the other side counts on arrival and delays vary.
     /// Calling [`burst`](Self::burst) or [`windowed`](Self::windowed) on the
     /// result gives up the promise.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::Quota;
+    /// let vendor = Quota::at_most(100, Duration::from_secs(60));
+    /// assert_eq!(vendor.capacity(), 10); // the rest comes at an even pace
+    /// ```
     pub const fn at_most(tokens: u64, window: Duration) -> Self {
         let window = Micros::of(window).0;
         let period = Micros(window.saturating_add(window / 20));
@@ -149,6 +156,12 @@ impl Quota {
     }
 
     /// Sets how many tokens the bucket holds. With a rate of 0 it holds none.
+    ///
+    /// ```
+    /// # use tower_weir::Quota;
+    /// let api = Quota::per_second(10).burst(50); // 50 at once, and then 10 a second
+    /// assert_eq!((api.capacity(), api.tokens()), (50, 10));
+    /// ```
     pub const fn burst(mut self, burst: u64) -> Self {
         if self.tokens > 0 {
             self.burst = burst;
@@ -168,6 +181,12 @@ impl Quota {
 
     /// Refills a period's tokens all at once, when the period ends. Periods
     /// count from the Unix epoch, so a day ends at midnight UTC.
+    ///
+    /// ```
+    /// # use tower_weir::Quota;
+    /// let daily = Quota::per_day(1_000).windowed(); // full again at midnight UTC
+    /// assert!(daily.is_windowed());
+    /// ```
     pub const fn windowed(mut self) -> Self {
         if matches!(self.refill, Refill::Smooth) {
             self.refill = Refill::Window;

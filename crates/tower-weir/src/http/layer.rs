@@ -19,6 +19,11 @@ impl RateLimitLayer {
     /// those with different ones do not. The first is a limit named `default`, and
     /// the others are named after their quota, as in `default:5-per-1h`. To choose
     /// the name, use [`with_limit`](Self::with_limit).
+    ///
+    /// ```
+    /// # use tower_weir::{Limiter, Quota, RateLimitLayer};
+    /// let by_client_ip = RateLimitLayer::new(Limiter::in_memory(), Quota::per_second(10));
+    /// ```
     pub fn new(limiter: Limiter, policy: impl Into<Policy>) -> Self {
         Self(Arc::new(Gate::new(limiter, policy.into())))
     }

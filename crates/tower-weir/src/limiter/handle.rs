@@ -51,6 +51,16 @@ impl Limiter {
 
     /// Takes `cost` tokens if they are there. A cost of 0 takes nothing, and is
     /// denied only while the bucket is in debt.
+    ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let exports = Bucket::new("exports", Identity::new("ada"), Quota::per_hour(10))?;
+    /// assert_eq!(limiter.check(&exports, 8).await.remaining(), 2);
+    /// assert!(!limiter.check(&exports, 3).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
     pub async fn check(&self, bucket: &Bucket, cost: u64) -> Decision {
         let mut admission = Admission::new(&self.core);
         if let Some(decision) = admission.begin_one(Check::new(bucket.clone(), cost)) {

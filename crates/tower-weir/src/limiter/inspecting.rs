@@ -19,6 +19,16 @@ impl Limiter {
     /// What a [`check`](Self::check) of one token would find, without taking it.
     /// An override or a block shows in it.
     ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let api = Bucket::new("api", Identity::new("ada"), Quota::per_hour(10))?;
+    /// assert!(limiter.check(&api, 4).await.is_allowed());
+    /// assert_eq!(limiter.inspect(&api).await?.remaining(), 6);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If Redis does not answer. The fallback is not consulted.
@@ -106,6 +116,17 @@ impl Limiter {
     ///
     /// Of a concurrent quota it frees the places in Redis. Requests that are still in flight
     /// take theirs again when their leases are renewed.
+    ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let logins = Bucket::new("login", Identity::new("ada"), Quota::per_hour(1))?;
+    /// assert!(limiter.check(&logins, 1).await.is_allowed());
+    /// limiter.reset(&logins).await?;
+    /// assert!(limiter.check(&logins, 1).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

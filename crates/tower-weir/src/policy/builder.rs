@@ -201,6 +201,15 @@ impl PolicyBuilder {
     /// Calls `hook` for every request that a limit covers, allowed or not, with
     /// this layer's decisions. [`Decisions`](crate::Decisions) is among the
     /// request's extensions by then.
+    ///
+    /// ```
+    /// # use tower_weir::Policy;
+    /// let policy = Policy::builder().on_decision(|_request, decisions| {
+    ///     for denied in decisions.iter().filter(|decision| !decision.is_allowed()) {
+    ///         eprintln!("over the limit {}", denied.bucket().name());
+    ///     }
+    /// });
+    /// ```
     pub fn on_decision(
         mut self,
         hook: impl Fn(&Parts, &[Decision]) + Send + Sync + 'static,
@@ -212,6 +221,13 @@ impl PolicyBuilder {
     /// Replaces the 429 or 503, which `hook` is given. The rate limit headers are
     /// added afterwards, and `Retry-After` if it is missing. gRPC denials keep their form,
     /// and so do those of Connect streams.
+    ///
+    /// ```
+    /// # use tower_weir::Policy;
+    /// let policy = Policy::builder().on_denied(|request, _decisions, response| {
+    ///     response.map(|_| format!("too many requests for {}", request.uri.path()).into())
+    /// });
+    /// ```
     pub fn on_denied(
         mut self,
         hook: impl Fn(&Parts, &[Decision], Response<Bytes>) -> Response<Bytes> + Send + Sync + 'static,

@@ -123,6 +123,15 @@ pub fn route() -> Key {
 }
 
 /// Whatever `find` says. `None` is a missing key.
+///
+/// ```
+/// # use tower_weir::{Identity, Limit, Quota, key};
+/// #[derive(Clone)]
+/// struct UserId(String); // put there by your authentication
+///
+/// let user = key::from_fn(|request| Some(Identity::new(&request.extensions.get::<UserId>()?.0)));
+/// let api = Limit::new("api", Quota::per_second(10)).key(user);
+/// ```
 pub fn from_fn(find: impl Fn(&Parts) -> Option<Identity> + Send + Sync + 'static) -> Key {
     Key(Kind::Custom(Arc::new(find)))
 }

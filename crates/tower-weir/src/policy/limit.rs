@@ -105,6 +105,11 @@ impl Limit {
     /// one segment, `/login*` for any that starts so, and a gRPC method is the path `/package.Service/Method`.
     ///
     /// Other spellings of a path, such as `//Login`, `/%6cogin` and `/login;a=1`, are covered too.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// let search = Limit::new("search", Quota::per_second(5)).paths(["/search", "/api/search"]);
+    /// ```
     pub fn paths(mut self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.scope.paths.get_or_insert_default().extend(strings(paths));
         self
@@ -118,6 +123,11 @@ impl Limit {
     }
 
     /// Covers only these axum routes, written as in the router: `/users/{id}`.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// let avatars = Limit::new("avatars", Quota::per_second(5)).routes(["/users/{id}/avatar"]);
+    /// ```
     #[cfg(feature = "axum-08")]
     pub fn routes(mut self, routes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.scope.routes.get_or_insert_default().extend(strings(routes));
@@ -154,6 +164,12 @@ impl Limit {
     }
 
     /// Covers only requests for which `condition` holds.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// let anonymous = Limit::new("anonymous", Quota::per_minute(10))
+    ///     .when(|request| !request.headers.contains_key("authorization"));
+    /// ```
     pub fn when(mut self, condition: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.scope.predicates.push(Arc::new(condition));
         self
@@ -167,6 +183,12 @@ impl Limit {
     }
 
     /// Works out each request's cost. One above the burst is denied with no `Retry-After`.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// let api = Limit::new("api", Quota::per_minute(600))
+    ///     .cost_from(|request| if request.method.is_safe() { 1 } else { 10 });
+    /// ```
     pub fn cost_from(mut self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
         self.cost = 0;
         self.cost_from = Some(Arc::new(cost));
@@ -178,6 +200,15 @@ impl Limit {
     /// The quota should follow from the key: a bucket refills by the quota of
     /// whichever request finds it. One outside its [range](Quota#range) is lowered
     /// into it, with one warning in the log.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// #[derive(Clone)]
+    /// struct Account { quota: Quota } // put there by your authentication
+    ///
+    /// let api = Limit::new("api", Quota::per_minute(60))
+    ///     .quota_from(|request| Some(request.extensions.get::<Account>()?.quota));
+    /// ```
     pub fn quota_from(
         mut self,
         quota: impl Fn(&Parts) -> Option<Quota> + Send + Sync + 'static,
@@ -188,6 +219,13 @@ impl Limit {
 
     /// Gives one client its own quota, over any other. The identity is the one
     /// that the [`key`](mod@key) finds for it.
+    ///
+    /// ```
+    /// # use tower_weir::{Identity, Limit, Quota, key};
+    /// let api = Limit::new("api", Quota::per_minute(60))
+    ///     .key(key::bearer())
+    ///     .quota_for(Identity::new("the partner's token"), Quota::per_minute(6_000));
+    /// ```
     pub fn quota_for(mut self, identity: Identity, quota: Quota) -> Self {
         self.overrides.insert(identity, quota);
         self
@@ -239,6 +277,12 @@ impl Limit {
     }
 
     /// Sets what decides while Redis does not.
+    ///
+    /// ```
+    /// # use tower_weir::{Fallback, Limit, Quota};
+    /// // Each message costs money, so none is sent unless Redis has counted it.
+    /// let sms = Limit::new("sms", Quota::per_day(5)).fallback(Fallback::Deny);
+    /// ```
     pub fn fallback(mut self, fallback: Fallback) -> Self {
         self.fallback = Some(fallback);
         self
@@ -264,6 +308,13 @@ impl Limit {
 
     /// Lets a request wait its turn, for up to this long (a day at most), in
     /// place of a 429. Of a request's limits only the first with a wait uses it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Limit, Quota};
+    /// // Of 30 requests at once, 10 go now and 20 within the next 2 s.
+    /// let api = Limit::new("api", Quota::per_second(10)).max_wait(Duration::from_secs(2));
+    /// ```
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
         self.max_wait = Micros::of(max_wait);
         self
@@ -289,6 +340,12 @@ impl Limit {
 
     /// Gives the tokens back when the response has such a status. Not for gRPC,
     /// whose failures are 200 too.
+    ///
+    /// ```
+    /// # use tower_weir::{Limit, Quota};
+    /// // Only failed attempts count.
+    /// let login = Limit::new("login", Quota::per_hour(5)).refund_on(|status| status.is_success());
+    /// ```
     pub fn refund_on(
         mut self,
         status: impl Fn(StatusCode) -> bool + Send + Sync + 'static,

@@ -131,6 +131,18 @@ impl Limiter {
     /// Ends the client's override or block under this limit, which it gives, and its ban or
     /// pause. The bucket is left as it would have been at the end of that pause.
     ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let api = Bucket::new("api", Identity::new("ada"), Quota::per_hour(10))?;
+    /// limiter.block(&api, Duration::from_secs(3_600)).await?;
+    /// assert!(limiter.clear(&api).await?.is_some());
+    /// assert!(limiter.check(&api, 1).await.is_allowed());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If Redis does not answer, or its user lacks a grant.
