@@ -22,4 +22,5 @@ mod schema;
 mod site;
 mod streams;
 mod support;
+mod upstream_lines;
 mod wire;

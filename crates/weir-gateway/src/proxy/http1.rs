@@ -5,10 +5,14 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode, Uri};
 use hyper::{body::Incoming, client::conn::http1};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use tower::ServiceExt;
 
 use super::{connector::Connector, error::ForwardError, line::Line, upload::Upload};
@@ -29,6 +33,7 @@ pub(super) struct Http1Pool {
 struct Unused {
     /// Each with when its time is up, which is in order.
     lines: Mutex<Vec<(Line, Instant)>>,
+    added: Notify,
     idle_timeout: Duration,
     start_sweeping: Once,
 }
@@ -37,7 +42,20 @@ impl Unused {
     /// The latest, so that those beyond the need run out their time.
     fn take(&self) -> Option<Line> {
         let (line, until) = self.lines.lock().pop()?;
-        (Instant::now() < until).then_some(line)
+        if Instant::now() < until {
+            return Some(line);
+        }
+        line.close();
+        None
+    }
+
+    async fn next(&self) -> Line {
+        loop {
+            self.added.notified().await;
+            if let Some(line) = self.take() {
+                return line;
+            }
+        }
     }
 
     fn put(self: &Arc<Self>, line: Line) {
@@ -46,6 +64,7 @@ impl Unused {
         });
         let until = Instant::now() + self.idle_timeout;
         self.lines.lock().push((line, until));
+        self.added.notify_one();
     }
 }
 
@@ -55,8 +74,7 @@ async fn sweep(unused: Weak<Unused>, interval: Duration) {
         let (Some(unused), now) = (unused.upgrade(), Instant::now()) else { return };
         let is_over = |(line, until): &mut (Line, Instant)| *until <= now || !line.is_still_open();
         let over: Vec<_> = unused.lines.lock().extract_if(.., is_over).collect();
-        // Closed outside the lock.
-        drop(over);
+        over.into_iter().for_each(|(line, _)| line.close());
     }
 }
 
@@ -68,6 +86,7 @@ impl Http1Pool {
             .preserve_header_case(settings.preserve_header_case);
         let unused = Unused {
             lines: Mutex::default(),
+            added: Notify::new(),
             idle_timeout: settings.idle_timeout.get(),
             start_sweeping: Once::new(),
         };
@@ -82,11 +101,12 @@ impl Http1Pool {
     ) -> Result<Response<Incoming>, ForwardError> {
         hyper::ext::on_informational(&mut request, |interim| note_dropped(interim.status()));
         loop {
-            let reused = if is_second_try { None } else { self.unused.take() };
-            let is_reused = reused.is_some();
-            let mut line = match reused {
-                Some(line) => line,
-                None => Box::pin(self.open()).await?,
+            let (mut line, is_reused) = if is_second_try {
+                (self.open().await?, false)
+            } else if let Some(line) = self.unused.take() {
+                (line, true)
+            } else {
+                Box::pin(self.open_or_reuse()).await?
             };
             let mut error = match line.exchange(request).await {
                 Ok(response) => {
@@ -102,10 +122,31 @@ impl Http1Pool {
         }
     }
 
-    async fn open(&self) -> Result<Line, ForwardError> {
-        let stream = self.connector.clone().oneshot(self.origin.clone()).await;
-        let stream = stream.map_err(|error| ForwardError::connecting(&*error))?;
-        Line::over(stream, &self.builder).await.map_err(|error| ForwardError::connecting(&error))
+    fn open(&self) -> BoxFuture<'static, Result<Line, ForwardError>> {
+        let connecting = self.connector.clone().oneshot(self.origin.clone());
+        let builder = self.builder.clone();
+        Box::pin(async move {
+            let stream = connecting.await.map_err(|error| ForwardError::connecting(&*error))?;
+            Line::over(stream, &builder).await.map_err(|error| ForwardError::connecting(&error))
+        })
+    }
+
+    /// A new line, or one that comes free sooner, and whether it was that. The new one is then
+    /// kept for a later request.
+    async fn open_or_reuse(&self) -> Result<(Line, bool), ForwardError> {
+        let mut opening = self.open();
+        let freed = tokio::select! {
+            biased;
+            opened = &mut opening => return Ok((opened?, false)),
+            freed = self.unused.next() => freed,
+        };
+        let unused = self.unused.clone();
+        tokio::spawn(async move {
+            if let Ok(line) = opening.await {
+                unused.put(line);
+            }
+        });
+        Ok((freed, true))
     }
 
     /// A short body has come with its head. The rest of a longer one gets a task, as does an

@@ -55,7 +55,8 @@ impl Line {
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> {
         let response = self.sender.try_send_request(request);
         async move {
-            let mut response = pin!(response);
+            // Unconstrained, or tokio could hide the response to make the task yield.
+            let mut response = pin!(tokio::task::unconstrained(response));
             let outcome = poll_fn(|cx| {
                 self.drive(cx);
                 // It can only have come just now, so nobody needs waking.
@@ -88,6 +89,12 @@ impl Line {
     pub(super) fn is_still_open(&mut self) -> bool {
         self.drive(&Context::from_waker(Waker::noop()));
         self.is_free()
+    }
+
+    /// Ends it in good order, which TLS needs, as far as that takes no waiting.
+    pub(super) fn close(self) {
+        drop(self.sender);
+        self.driver.now_or_never();
     }
 
     fn drive(&mut self, cx: &Context<'_>) {
