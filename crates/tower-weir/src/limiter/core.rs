@@ -151,6 +151,7 @@ impl Core {
 fn background(remote: Option<Arc<Remote>>, records: Records) -> BoxFuture<'static, ()> {
     let Some(remote) = remote else { return async {}.boxed() };
     remote.forget_errands();
+    remote.ledger.overdrafts.restore_all(remote.clock.now());
     Box::pin(async move {
         tokio::join!(
             biased;

@@ -2,7 +2,7 @@
 //!
 //! A task of its own pays each bucket when it is due. Any other call to the bucket has what is
 //! owed sent ahead of it. A payment that may not have run is sent again, so that the bound holds
-//! under every fault: one whose reply was lost can count twice.
+//! under every fault: it can count once more for each reply that is lost.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -103,6 +103,8 @@ struct Batch {
 
 /// Queues the instalments that `take` gives, behind any payment that is being queued.
 fn pay(remote: &Arc<Remote>, take: impl FnOnce() -> Vec<Instalment>) -> Option<Batch> {
+    // First, since a start takes back every instalment that is out.
+    let _ = remote.store.start();
     let paying = remote.paying.lock();
     let mut instalments = take();
     for unreachable in instalments.extract_if(.., |it| remote.store.is_down(&it.payee.digest)) {

@@ -8,24 +8,23 @@
 //!
 //! The ledger counts only the first seat as in flight. What it knows is a lower bound in any case.
 
-use std::{cell::RefCell, pin::pin, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use smallvec::smallvec;
 use tokio::{
-    runtime::{Handle, RuntimeFlavor},
+    runtime::{self, Handle, RuntimeFlavor},
     sync::SetOnce,
 };
+use tracing::Instrument;
 
-use super::{
-    Check,
-    remote::{Remote, Watched},
-};
+use super::{Check, remote::Remote};
 use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Timestamp},
     error::Fault,
     store::{BucketId, Delivery, Digest, Door, Group, Reply, SharedStore, Ticket},
+    telemetry,
 };
 
 /// A seat has the deadline of the call, which is no more than this ahead of its own.
@@ -62,8 +61,8 @@ struct Party {
     digest: Digest,
     door: Arc<Door>,
     shuts_at: Timestamp,
-    /// The store's tasks run on worker threads, beside those of its seats.
-    needs_no_watchdog: bool,
+    /// The only runtime whose checks may join, if the thread might leave it undriven for another.
+    only_on: Option<runtime::Id>,
     first_word: SetOnce<Word>,
     /// If the first was that the call is late.
     final_word: SetOnce<Word>,
@@ -102,21 +101,23 @@ pub(super) fn is_worth_it(id: BucketId, check: &Check, in_flight: u64, now: Time
 pub(super) fn start(remote: &Remote, id: BucketId, check: &Check, group: Group) -> Seat {
     let (door, doorman) = Door::open();
     let (terms, digest) = (Terms::of(remote, id, check), group.digest);
+    let (runtime, watchdog) = (Handle::try_current().ok(), remote.store.watchdog());
     let ticket = remote.store.submit_open(group, doorman, remote.timeout);
-    // A thread may leave one runtime for another, but worker threads go on without it.
-    let has_workers = Handle::try_current()
-        .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+    let has_no_workers = |runtime: &&Handle| runtime.runtime_flavor() != RuntimeFlavor::MultiThread;
     let party = Arc::new(Party {
         terms,
         digest,
         door,
         shuts_at: remote.clock.now() + OPEN_FOR,
-        needs_no_watchdog: has_workers && remote.store.watchdog().is_none(),
+        only_on: runtime.as_ref().filter(has_no_workers).map(Handle::id),
         first_word: SetOnce::new(),
         final_word: SetOnce::new(),
     });
     // A task of its own, since any of the requests may be dropped.
     remote.store.spawn(Messenger(party.clone()).pass_on(ticket).boxed());
+    if let Some((runtime, watchdog)) = runtime.zip(watchdog) {
+        runtime.spawn(party.clone().watch(watchdog));
+    }
     LATEST.with_borrow_mut(|latest| latest[room(id)] = Some(party.clone()));
     Seat { party, ahead: 0 }
 }
@@ -128,7 +129,11 @@ pub(super) fn join(remote: &Remote, id: BucketId, check: &Check, now: Timestamp)
         let party = latest[room(id)].as_ref().filter(|party| now < party.shuts_at)?;
         // What the bucket is owed must be sent first.
         let is_owed = || remote.ledger.has_dues(id) || remote.ledger.overdrafts.has(id);
-        if party.terms != Terms::of(remote, id, check) || is_owed() {
+        let is_here = |only_on| Handle::try_current().is_ok_and(|runtime| runtime.id() == only_on);
+        if party.terms != Terms::of(remote, id, check)
+            || is_owed()
+            || !party.only_on.is_none_or(is_here)
+        {
             return None;
         }
         Some(Seat { ahead: party.door.enter()?, party: party.clone() })
@@ -138,6 +143,24 @@ pub(super) fn join(remote: &Remote, id: BucketId, check: &Check, now: Timestamp)
 #[inline]
 fn room(id: BucketId) -> usize {
     id.client_bits() % ROOMS
+}
+
+impl Party {
+    /// One watchdog for all the seats, where the store's tasks are on another runtime.
+    async fn watch(self: Arc<Self>, watchdog: BoxFuture<'static, StoreError>) {
+        tokio::select! {
+            biased;
+            _ = self.first_word.wait() => {}
+            error = watchdog => self.lose(&error),
+        }
+    }
+
+    /// Whatever has been said already stands.
+    fn lose(&self, error: &StoreError) {
+        for word in [&self.first_word, &self.final_word] {
+            let _ = word.set(Word::Lost(error.clone()));
+        }
+    }
 }
 
 /// Tells a party what became of its call. If it is dropped first, the call is lost.
@@ -169,12 +192,8 @@ impl Messenger {
 
 impl Drop for Messenger {
     fn drop(&mut self) {
-        let is_told = |word: &SetOnce<Word>| !matches!(word.get(), None | Some(Word::Late(_)));
-        if !is_told(&self.0.first_word) {
-            for word in [&self.0.first_word, &self.0.final_word] {
-                let ended = StoreError::new(Fault::Connection, "the Redis task has ended");
-                let _ = word.set(Word::Lost(ended));
-            }
+        if matches!(self.0.first_word.get(), None | Some(Word::Late(_))) {
+            self.0.lose(&StoreError::new(Fault::Connection, "the Redis task has ended"));
         }
     }
 }
@@ -202,10 +221,8 @@ impl Seat {
 
     /// The level that it found and whether it was admitted, if the call is answered in time.
     #[inline]
-    pub(super) async fn answer(&self, remote: &Remote) -> Option<(Level, bool)> {
-        let told = pin!(self.party.first_word.wait());
-        let watchdog = if self.party.needs_no_watchdog { None } else { remote.store.watchdog() };
-        match Watched::new("check", told, watchdog).await.ok()? {
+    pub(super) async fn answer(&self) -> Option<(Level, bool)> {
+        match self.party.first_word.wait().instrument(telemetry::redis_span("check")).await {
             Word::Answered(first, room) => Some(self.share_of(*first, *room)),
             _ => None,
         }

@@ -96,7 +96,7 @@ impl Remote {
         purpose: &'static str,
         work: F,
     ) -> Instrumented<Watched<F>> {
-        Watched::new(purpose, work, self.store.watchdog())
+        Watched { work, watchdog: self.store.watchdog() }.instrument(telemetry::redis_span(purpose))
     }
 
     /// Shows in the health that a call fell back, unless an open breaker does.
@@ -135,17 +135,6 @@ pin_project! {
         #[pin]
         work: F,
         watchdog: Option<BoxFuture<'static, StoreError>>,
-    }
-}
-
-impl<F> Watched<F> {
-    #[inline]
-    pub(super) fn new(
-        purpose: &'static str,
-        work: F,
-        watchdog: Option<BoxFuture<'static, StoreError>>,
-    ) -> Instrumented<Self> {
-        Self { work, watchdog }.instrument(telemetry::redis_span(purpose))
     }
 }
 

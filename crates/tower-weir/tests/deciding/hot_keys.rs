@@ -1,6 +1,7 @@
 //! Many checks of one bucket at once, which share their calls.
 
 use futures_util::{FutureExt, future::join_all};
+use tokio::time::timeout;
 use tower_weir::{Bucket, Decision, Limiter, Source};
 use weir_testkit::{Fault, Proxy, Server, eventually};
 
@@ -107,4 +108,15 @@ async fn with_redis_gone_the_fallback_decides_for_each() {
     server.restart();
     let observer = ready(patient(server.url())).await;
     eventually("Redis has heard of them", async || used(&observer, &api).await == 100).await;
+}
+
+#[test]
+fn none_waits_for_good_on_a_runtime_that_is_no_longer_driven() {
+    let server = Server::start();
+    let (idle, live) = (runtime(), runtime());
+    let limiter = idle.block_on(ready(on(server.url()).timeout(ms(100))));
+    let api = bucket("ada", stock(100));
+    let twice = async |_| [limiter.check(&api, 1).await, limiter.check(&api, 1).await];
+    let all = live.block_on(async { timeout(PATIENT * 4, join_all((0..20).map(twice))).await });
+    assert_eq!(allowed(all.expect("every check ends").as_flattened()), 40);
 }

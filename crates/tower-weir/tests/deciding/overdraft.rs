@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep};
 use tower_weir::{Bucket, Check, Fallback, Limit, Limiter, Quota, RateLimitLayer, Source, key};
 use weir_testkit::{
@@ -207,4 +207,28 @@ async fn more_clients_than_the_process_holds_lose_no_token() {
     limiter.flush(PATIENT).await.unwrap();
     let observer = ready(patient(server.url())).await;
     assert!(observer.inspect_all(&buckets).await.unwrap().iter().all(|found| found.used() == 2));
+}
+
+#[test]
+fn a_payment_that_is_stuck_on_an_idle_runtime_is_made_again() {
+    let server = Server::start();
+    let (idle, live) = (runtime(), runtime());
+    let limiter = idle.block_on(ready(on(server.url()).timeout(ms(200))));
+    let api = bucket("ada", stock(100)).overdraft(50);
+    idle.block_on(async {
+        assert_eq!(admitted(&limiter, &api, 7).await, 7);
+        // This queues the payment, and the runtime stops before it leaves.
+        assert!(limiter.inspect(&api).now_or_never().is_none());
+    });
+    live.block_on(async {
+        let other = bucket("bob", stock(1_000));
+        eventually("Redis decides", async || {
+            limiter.check(&other, 1).await.source() == Source::Redis
+        })
+        .await;
+        limiter.flush(PATIENT).await.unwrap();
+    });
+    drop(idle);
+    live.block_on(limiter.flush(PATIENT)).unwrap();
+    assert_eq!(live.block_on(used(&limiter, &api)), 7);
 }

@@ -102,14 +102,15 @@ pub(crate) async fn until_all_are_counted(limiters: &[Limiter]) {
     eventually("the instances count each other", async || counts(limiters).await == all).await;
 }
 
+pub(crate) fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
 /// Runs `main` on a runtime of its own, whose tasks end with it as a process's do.
 pub(crate) async fn as_a_process<T: Send + 'static>(
     main: impl AsyncFnOnce() -> T + Send + 'static,
 ) -> T {
-    let run = || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(main())
-    };
-    tokio::task::spawn_blocking(run).await.unwrap()
+    tokio::task::spawn_blocking(|| runtime().block_on(main())).await.unwrap()
 }
 
 fn address(client: u32) -> SocketAddr {

@@ -124,8 +124,8 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
     #[inline]
     pub(crate) async fn finish_seated(&mut self) -> Option<Decision> {
         let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
-        let (remote, seat) = (core.books.remote()?, work.round.seat()?);
-        let (found, admitted) = seat.answer(remote).await?;
+
+        let (found, admitted) = work.round.seat()?.answer().await?;
         work.round.leave_seat();
         let Claim { check, client, .. } = work.claims.pop()?;
         let ruling = Ruling::of(&check, Source::Redis, 1, found, admitted);

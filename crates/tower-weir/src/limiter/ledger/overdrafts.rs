@@ -5,7 +5,10 @@
 //! of any instance in it. That is the whole bound, and it is why these tokens are never forgiven
 //! or forgotten, as other dues are: with the table full, no further bucket is overdrawn.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -45,6 +48,7 @@ pub(crate) struct Instalment {
     pub(crate) payee: Payee,
     quota: Quota,
     tokens: Unsent,
+    run: u32,
 }
 
 impl Instalment {
@@ -75,6 +79,8 @@ struct Overdraft {
     is_in_allowance: bool,
     /// Whether each queue has it. It stays in the table until neither does.
     is_queued: [bool; 2],
+    /// The run of the tasks whose instalments count. Those of an earlier one have been taken back.
+    run: u32,
 }
 
 impl Record for Overdraft {
@@ -91,7 +97,7 @@ impl Record for Overdraft {
 }
 
 impl Overdraft {
-    fn new(payee: Payee, quota: Quota) -> Self {
+    fn new(payee: Payee, quota: Quota, run: u32) -> Self {
         Self {
             payee,
             quota,
@@ -100,6 +106,7 @@ impl Overdraft {
             last_drawn: Timestamp(0),
             is_in_allowance: false,
             is_queued: [false; 2],
+            run,
         }
     }
 
@@ -130,6 +137,7 @@ impl Overdraft {
             payee: self.payee.clone(),
             quota: self.quota,
             tokens,
+            run: self.run,
         })
     }
 }
@@ -149,6 +157,8 @@ pub(crate) struct Overdrafts {
     queues: Mutex<Queues>,
     /// A queue that was empty is so no longer.
     pub(crate) queued: Notify,
+    /// How often the tasks have started.
+    runs: AtomicU32,
 }
 
 /// What requests do.
@@ -156,7 +166,7 @@ impl Overdrafts {
     pub(super) fn new(capacity: usize) -> Self {
         // Threads may pass the capacity together, and the table must not evict then.
         let table = Table::new(capacity.saturating_add(1_024));
-        Self { table, capacity, queues: Mutex::default(), queued: Notify::new() }
+        Self { table, capacity, queues: Mutex::default(), queued: Notify::new(), runs: 0.into() }
     }
 
     /// Takes the cost if it fits both the overdraft and what is `seen`, and gives the level that
@@ -194,7 +204,7 @@ impl Overdrafts {
                 self.enqueue(record, if is_urgent { Queue::Soon } else { Queue::Later }, now);
                 Some(found)
             };
-            shard.edit(id, || Overdraft::new(payee(), op.quota), draw)
+            shard.edit(id, || Overdraft::new(payee(), op.quota, self.runs.load(Relaxed)), draw)
         })
     }
 
@@ -312,19 +322,34 @@ impl Overdrafts {
     /// Its answer has been seen.
     pub(crate) fn confirm(&self, instalment: &Instalment, now: Timestamp) {
         let Unsent { owed, unseen } = instalment.tokens;
-        self.change(instalment.payee.id(), now, |record| {
-            record.unconfirmed -= owed + unseen;
-            Some(())
-        });
+        self.settle(instalment, now, |record| record.unconfirmed -= owed + unseen);
     }
 
     /// It is to be sent again.
     pub(crate) fn restore(&self, instalment: &Instalment, now: Timestamp) {
-        self.change(instalment.payee.id(), now, |record| {
+        self.settle(instalment, now, |record| {
             record.unsent.owed += instalment.tokens.owed;
             record.unsent.unseen += instalment.tokens.unseen;
             self.enqueue(record, Queue::Later, now);
-            Some(())
+        });
+    }
+
+    /// For when the tasks start again: what was sent on the runtime that they left may never be answered.
+    pub(crate) fn restore_all(&self, now: Timestamp) {
+        let run = self.runs.fetch_add(1, Relaxed).wrapping_add(1);
+        for id in self.table.select(now, |record| record.run != run) {
+            self.change(id, now, |record| {
+                record.run = run;
+                record.unsent.owed = record.unconfirmed - record.unsent.unseen;
+                self.enqueue(record, Queue::Later, now);
+                Some(())
+            });
+        }
+    }
+
+    fn settle(&self, instalment: &Instalment, now: Timestamp, settle: impl FnOnce(&mut Overdraft)) {
+        self.change(instalment.payee.id(), now, |record| {
+            (record.run == instalment.run).then(|| settle(record))
         });
     }
 }
