@@ -178,7 +178,8 @@ mod another_region {
         }
         let started = std::time::Instant::now();
         limiter.flush(Duration::from_secs(30)).await.unwrap();
-        let (statuses, _) = at_once(&[app.clone(), app], 200, |_| from(1).body(String::new())).await;
+        let (statuses, _) =
+            at_once(&[app.clone(), app], 200, |_| from(1).body(String::new())).await;
         let refilled = 1 + (started.elapsed().as_secs_f64() * 100.0 / 60.0).ceil() as usize;
         assert!((80..=80 + refilled).contains(&count(&statuses, 200)), "{statuses:?}");
     }

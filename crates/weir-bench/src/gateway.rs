@@ -27,7 +27,7 @@ async fn with_workers(
     plan: Plan,
     report: &mut Report,
 ) -> Result<()> {
-    let upstream = Running::nginx(1, "", "return 200 'ok';")?;
+    let upstream = Running::nginx(workers, "", "return 200 'ok';")?;
     let address = upstream.port.address();
     let ours =
         Running::gateway(&format!("upstream = 'http://{address}'\nserver.workers = {workers}"))?;

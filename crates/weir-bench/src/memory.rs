@@ -5,7 +5,7 @@ use std::{env, fs, net::Ipv4Addr, process::Command, time::Duration};
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 use tower::{Layer, service_fn};
-use tower_weir::{Bucket, Check, Identity, Limiter, Quota, RateLimitLayer};
+use tower_weir::{Bucket, Check, Identity, Limiter, Quota, RateLimitLayer, Source};
 use weir_testkit::Server;
 
 use crate::{
@@ -111,17 +111,21 @@ pub(crate) async fn overdraw(url: &str) -> Result<()> {
     for caller in 0..IN_FLIGHT as u32 {
         let limiter = limiter.clone();
         callers.spawn(async move {
+            let mut overdrawn = 0;
             for client in (caller..10_000_000).step_by(IN_FLIGHT) {
                 let identity = Identity::ip(Ipv4Addr::from_bits(client).into());
                 // Slow enough to fill the process's tables, and quick enough to spare Redis's memory.
                 let bucket = Bucket::new("api", identity, Quota::per_minute(6))?;
-                ensure!(limiter.check(&bucket.overdraft(OVERDRAFT), 1).await.is_allowed());
+                let decision = limiter.check(&bucket.overdraft(OVERDRAFT), 1).await;
+                ensure!(decision.is_allowed() && decision.source() != Source::Fallback);
+                overdrawn += u32::from(decision.source() == Source::Overdraft);
                 tokio::task::consume_budget().await;
             }
-            Ok(())
+            Ok(overdrawn)
         });
     }
-    callers.join_all().await.into_iter().collect::<Result<()>>()?;
+    let overdrawn: u32 = callers.join_all().await.into_iter().sum::<Result<_>>()?;
+    ensure!(overdrawn >= 1_000_000, "only {overdrawn} were admitted on the overdraft");
     limiter.flush(PATIENCE).await?;
     print_peak()
 }
