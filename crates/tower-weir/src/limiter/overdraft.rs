@@ -1,10 +1,16 @@
 //! Admitting a request ahead of Redis, and paying for it afterwards.
 //!
 //! A task of its own pays each bucket when it is due. Any other call to the bucket has what is
-//! owed sent ahead of it. A payment that may not have run is sent again, so that the bound holds
-//! under every fault: it can count once more for each reply that is lost.
+//! owed sent ahead of it.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::oneshot::{self, error::TryRecvError},
@@ -84,7 +90,7 @@ pub(super) fn pay_ahead(remote: &Arc<Remote>, buckets: &[BucketId]) {
     let overdrafts = &remote.ledger.overdrafts;
     if buckets.iter().any(|id| overdrafts.has(*id)) {
         let now = remote.clock.now();
-        pay(remote, || buckets.iter().filter_map(|id| overdrafts.take(*id, now)).collect());
+        pay(remote, || overdrafts.take(buckets, now));
     }
 }
 
@@ -113,7 +119,7 @@ fn pay(remote: &Arc<Remote>, take: impl FnOnce() -> Vec<Instalment>) -> Option<B
     if instalments.is_empty() {
         return None;
     }
-    let groups = instalments.iter().map(|it| it.payee.group(it.op())).collect();
+    let groups = instalments.iter().map(Instalment::group).collect();
     let tickets = remote.store.submit_together(groups, remote.patience);
     drop(paying);
 
@@ -154,8 +160,12 @@ impl Unconfirmed {
         for delivery in late {
             let word = delivery.final_word().await;
             let Some(mut instalment) = self.instalments.pop_front() else { return };
-            if matches!(word, Delivery::Answered(_)) {
-                instalment.note_run();
+            match word {
+                Delivery::Answered(_) => instalment.note_run(),
+                Delivery::NotRun(_) => {}
+                Delivery::Lost(_) | Delivery::Late(..) => {
+                    instalment.note_lost(|| unique(&self.remote))
+                }
             }
             self.remote.ledger.overdrafts.restore(&instalment, self.remote.clock.now());
         }
@@ -164,10 +174,16 @@ impl Unconfirmed {
 
 impl Drop for Unconfirmed {
     fn drop(&mut self) {
-        for instalment in &self.instalments {
+        for instalment in &mut self.instalments {
+            instalment.note_lost(|| unique(&self.remote));
             self.remote.ledger.overdrafts.restore(instalment, self.remote.clock.now());
         }
     }
+}
+
+fn unique(remote: &Remote) -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("{:016x}:{}", remote.instance, NEXT.fetch_add(1, Relaxed))
 }
 
 /// Keeps so few payments under way that requests do not queue behind them in Redis, and so

@@ -1,12 +1,18 @@
 //! Admitting ahead of Redis.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep};
 use tower_weir::{Bucket, Check, Fallback, Limit, Limiter, Quota, RateLimitLayer, Source, key};
 use weir_testkit::{
-    Cluster, Fault, Links, Proxy, Server, eventually, holds_within, in_three_tries,
+    Cluster, Fault, Impostor, Links, Proxy, Server, Words, eventually, holds_within, in_three_tries,
 };
 
 use crate::support::*;
@@ -231,4 +237,27 @@ fn a_payment_that_is_stuck_on_an_idle_runtime_is_made_again() {
     drop(idle);
     live.block_on(limiter.flush(PATIENT)).unwrap();
     assert_eq!(live.block_on(used(&limiter, &api)), 7);
+}
+
+#[tokio::test]
+async fn a_payment_counts_twice_at_most_however_many_replies_are_lost() {
+    let server = Server::start();
+    let (relay, to_lose) = (Impostor::relay(&server), Arc::new(AtomicU32::new(4)));
+    let left = to_lose.clone();
+    let lossy = Impostor::start(move || {
+        let (relay, left) = (relay.clone(), left.clone());
+        move |words: &Words| {
+            let reply = relay(words);
+            let is_lost = words.iter().any(|word| word.ends_with(b":api"))
+                && left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+            reply.filter(|_| !is_lost)
+        }
+    });
+    let limiter = ready(patient(lossy.url())).await;
+    let api = bucket("ada", stock(100)).overdraft(20);
+    assert_eq!(sources(&limiter, &api, 9).await, [Source::Overdraft; 9]);
+    limiter.flush(PATIENT * 4).await.unwrap();
+
+    assert_eq!(to_lose.load(SeqCst), 0);
+    assert_eq!(used(&ready(patient(server.url())).await, &api).await, 18);
 }

@@ -18,13 +18,15 @@ mod account;
 mod denials;
 mod dues;
 mod in_flight;
+mod instalment;
 mod overdrafts;
 mod tab;
 mod tables;
 mod view;
 
 pub(super) use dues::{Pause, Payee, Payment};
-pub(super) use overdrafts::{Advance, Instalment};
+pub(super) use instalment::Instalment;
+pub(super) use overdrafts::Advance;
 pub(super) use tab::{Debt, Spending};
 pub(super) use tables::{Draw, Ledger};
 pub(super) use view::Forecast;

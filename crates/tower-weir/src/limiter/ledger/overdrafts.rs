@@ -13,9 +13,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::dues::Payee;
+use super::{
+    dues::Payee,
+    instalment::{Instalment, Unsent},
+};
 use crate::{
-    bucket::{Action, Level, Micros, Op, Quota, Timestamp},
+    bucket::{Level, Micros, Op, Quota, Timestamp},
     store::{BucketId, Digest, Record, Table},
 };
 
@@ -34,34 +37,6 @@ pub(crate) struct Advance<'a> {
     pub(crate) overdraft: u32,
 }
 
-/// Tokens that Redis has not confirmed, and that no call is carrying.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Unsent {
-    owed: u32,
-    /// Redis has them, but its answer came too late to be seen.
-    unseen: u32,
-}
-
-/// What has been taken out to be sent. It must be confirmed or restored.
-#[derive(Debug)]
-pub(crate) struct Instalment {
-    pub(crate) payee: Payee,
-    quota: Quota,
-    tokens: Unsent,
-    run: u32,
-}
-
-impl Instalment {
-    pub(crate) fn op(&self) -> Op {
-        Op::new(self.quota, Action::Charge, self.tokens.owed.into())
-    }
-
-    /// Notes that Redis has run it, so that only a look at the bucket is left to do.
-    pub(crate) fn note_run(&mut self) {
-        self.tokens = Unsent { owed: 0, unseen: self.tokens.owed + self.tokens.unseen };
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Queue {
     Soon,
@@ -74,6 +49,8 @@ struct Overdraft {
     /// What is unsent, and what calls are carrying.
     unconfirmed: u32,
     unsent: Unsent,
+    /// Further unsent tokens, which must go again just as they went.
+    with_receipts: Box<[Instalment]>,
     last_drawn: Timestamp,
     /// The fallback's allowance has been charged with it.
     is_in_allowance: bool,
@@ -103,6 +80,7 @@ impl Overdraft {
             quota,
             unconfirmed: 0,
             unsent: Unsent::default(),
+            with_receipts: Box::default(),
             last_drawn: Timestamp(0),
             is_in_allowance: false,
             is_queued: [false; 2],
@@ -131,14 +109,13 @@ impl Overdraft {
         }
     }
 
-    fn take_instalment(&mut self) -> Option<Instalment> {
+    fn take_instalments(&mut self, into: &mut Vec<Instalment>) {
+        into.extend(std::mem::take(&mut self.with_receipts));
         let tokens = std::mem::take(&mut self.unsent);
-        (tokens != Unsent::default()).then(|| Instalment {
-            payee: self.payee.clone(),
-            quota: self.quota,
-            tokens,
-            run: self.run,
-        })
+        if tokens != Unsent::default() {
+            let Self { quota, run, .. } = *self;
+            into.push(Instalment { payee: self.payee.clone(), quota, tokens, run, receipt: None });
+        }
     }
 }
 
@@ -305,18 +282,27 @@ impl Overdrafts {
             urgent.chain(later.drain(..overdue).map(|(id, _)| (id, Queue::Later))).collect();
         drop(queues);
 
-        let take = |(id, queue): (BucketId, Queue)| {
+        let mut taken = Vec::with_capacity(due.len());
+        for (id, queue) in due {
             self.change(id, now, |record| {
                 record.is_queued[queue as usize] = false;
-                record.take_instalment()
-            })
-        };
-        due.into_iter().filter_map(take).collect()
+                record.take_instalments(&mut taken);
+                Some(())
+            });
+        }
+        taken
     }
 
-    /// Takes out what a bucket is owed, ahead of its turn.
-    pub(crate) fn take(&self, id: BucketId, now: Timestamp) -> Option<Instalment> {
-        self.change(id, now, Overdraft::take_instalment)
+    /// Takes out what these buckets are owed, ahead of their turn.
+    pub(crate) fn take(&self, buckets: &[BucketId], now: Timestamp) -> Vec<Instalment> {
+        let mut taken = Vec::new();
+        for id in buckets {
+            self.change(*id, now, |record| {
+                record.take_instalments(&mut taken);
+                Some(())
+            });
+        }
+        taken
     }
 
     /// Its answer has been seen.
@@ -328,8 +314,13 @@ impl Overdrafts {
     /// It is to be sent again.
     pub(crate) fn restore(&self, instalment: &Instalment, now: Timestamp) {
         self.settle(instalment, now, |record| {
-            record.unsent.owed += instalment.tokens.owed;
-            record.unsent.unseen += instalment.tokens.unseen;
+            if instalment.receipt.is_some() {
+                record.with_receipts =
+                    record.with_receipts.iter().chain([instalment]).cloned().collect();
+            } else {
+                record.unsent.owed += instalment.tokens.owed;
+                record.unsent.unseen += instalment.tokens.unseen;
+            }
             self.enqueue(record, Queue::Later, now);
         });
     }
@@ -340,6 +331,7 @@ impl Overdrafts {
         for id in self.table.select(now, |record| record.run != run) {
             self.change(id, now, |record| {
                 record.run = run;
+                record.with_receipts = Box::default();
                 record.unsent.owed = record.unconfirmed - record.unsent.unseen;
                 self.enqueue(record, Queue::Later, now);
                 Some(())
