@@ -2,8 +2,8 @@
 //!
 //! # 1. Say how much
 //!
-//! A [`Quota`] is a bucket of tokens that starts full. So `100` a minute lets 199 through in
-//! the first minute, unless you say otherwise:
+//! A [`Quota`] is a bucket of tokens that starts full. So `100` a minute lets almost 200 through
+//! in the first minute, unless you say otherwise:
 //!
 //! | You mean | Write |
 //! |---|---|

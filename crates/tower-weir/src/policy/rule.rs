@@ -50,7 +50,10 @@ impl Rule {
         let conditions = mem::take(&mut limit.scope).into_conditions().map_err(place)?;
         let plans = Plans::new(mem::take(&mut limit.plans), limit.plan_from.as_deref());
         let plans = plans.map_err(place)?;
-        let is_shared = limit.key.is_shared();
+        if limit.cost_from.is_none() && (1..limit.cost).contains(&limit.overdraft) {
+tracing::warn!(limit = name.as_str(), "the cost is above the overdraft, so every request asks Redis");
+}
+let is_shared = limit.key.is_shared();
         Ok(Self {
             limit,
             name,

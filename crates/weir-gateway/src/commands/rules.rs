@@ -77,7 +77,7 @@ pub(super) fn note_if_unknown(level: &Decision) -> &'static str {
         return "";
     }
     "note: nothing is stored for this client, so its bucket was full. If that is a surprise, \
-     check the client, and that WEIR_SECRET and the prefix are the gateways'.\n"
+     check the client, and that WEIR_SECRET, the prefix and gather_slots are the gateways'.\n"
 }
 
 fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {
