@@ -51,9 +51,12 @@ impl Rule {
         let plans = Plans::new(mem::take(&mut limit.plans), limit.plan_from.as_deref());
         let plans = plans.map_err(place)?;
         if limit.cost_from.is_none() && (1..limit.cost).contains(&limit.overdraft) {
-tracing::warn!(limit = name.as_str(), "the cost is above the overdraft, so every request asks Redis");
-}
-let is_shared = limit.key.is_shared();
+            tracing::warn!(
+                limit = name.as_str(),
+                "the cost is above the overdraft, so every request asks Redis"
+            );
+        }
+        let is_shared = limit.key.is_shared();
         Ok(Self {
             limit,
             name,

@@ -110,6 +110,7 @@ fn reword(message: &str) -> String {
         None => message.replace("missing field", "missing key"),
     }
     .replace("u64", "a whole number")
-    .replace("u32", "a whole number").replace("u16", "a small whole number")
+    .replace("u32", "a whole number")
+    .replace("u16", "a small whole number")
     .replace("expected a sequence", "expected a list; a limit starts with [[limit]]")
 }

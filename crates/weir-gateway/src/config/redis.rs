@@ -182,7 +182,10 @@ impl RedisConfig {
     /// The URLs, without passwords, and how clients are placed.
     pub(crate) fn describe(&self) -> String {
         let urls = self.urls.iter().map(Text::to_string).collect::<Vec<_>>().join(", ");
-match self.gather_slots { Some(slots) => format!("{urls}, gather_slots = {slots}"), None => urls }
+        match self.gather_slots {
+            Some(slots) => format!("{urls}, gather_slots = {slots}"),
+            None => urls,
+        }
     }
 
     pub(super) fn configure(&self, limiter: LimiterBuilder) -> Result<LimiterBuilder> {
