@@ -49,7 +49,7 @@ pub(crate) struct EnvoyFlags {
     /// Where to serve the live page, /metrics, /healthz and /status [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     pub(crate) admin: Option<Text<ListenAddress>>,
-    /// A TOML file with [redis], [server] and the like, and no limits
+    /// A TOML file with the tables `redis`, `server` and the like, and no limits
     #[arg(short, long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
 }
