@@ -76,6 +76,8 @@ struct Plan {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // With no subscriber, each span would be offered to the `log` crate, which takes time.
+    tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
     let cli = Cli::parse();
     if let Some(clients) = cli.serve_clients {
         return memory::serve_clients(clients).await;

@@ -33,6 +33,8 @@ async fn should_rate_limit(_: tonic::Request<Call>) -> Result<tonic::Response<An
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // With no subscriber, each span would be offered to the `log` crate, which takes time.
+    tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
     let address = env::args().nth(1).context("give the address to listen on")?.parse()?;
     let service = service_fn(async |request: http::Request<Body>| {
         Ok::<_, Infallible>(
