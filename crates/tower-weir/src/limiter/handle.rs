@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    ops::ControlFlow,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,6 +16,7 @@ use tracing::Instrument;
 
 use super::{
     Admission, Bucket, Check, Checks, Decision, DecisionList, Identity, Verdict,
+    admission::decide_at_once,
     core::Core,
     fleet::{publisher, teller},
     payer,
@@ -62,10 +64,12 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn check(&self, bucket: &Bucket, cost: u64) -> Decision {
+        let undecided = match decide_at_once(&self.core, Check::new(bucket.clone(), cost)) {
+            ControlFlow::Break(decision) => return decision,
+            ControlFlow::Continue(undecided) => undecided,
+        };
         let mut admission = Admission::new(&self.core);
-        if let Some(decision) = admission.begin_one(Check::new(bucket.clone(), cost)) {
-            return decision;
-        }
+        admission.take_up(undecided);
         if let Some(decision) = admission.finish_seated().await {
             return decision;
         }

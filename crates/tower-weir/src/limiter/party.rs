@@ -123,7 +123,7 @@ pub(super) fn start(remote: &Remote, id: BucketId, check: &Check, group: Group) 
 }
 
 /// A seat for a plain check, if its bucket has a party that is open.
-#[inline]
+#[inline(always)]
 pub(super) fn join(remote: &Remote, id: BucketId, check: &Check, now: Timestamp) -> Option<Seat> {
     LATEST.with_borrow(|latest| {
         let party = latest[room(id)].as_ref().filter(|party| now < party.shuts_at)?;

@@ -1,6 +1,6 @@
 //! Taking an admission to its end, or putting the books right if it is dropped first.
 
-use std::{borrow::Borrow, mem, pin::pin, sync::Arc};
+use std::{borrow::Borrow, mem, ops::ControlFlow, pin::pin, sync::Arc};
 
 use futures_util::FutureExt;
 use smallvec::smallvec;
@@ -9,21 +9,12 @@ use super::{
     claim::Claim,
     conclusion, queueing,
     recording::record,
+    shortcut::{Undecided, Way, decide_at_once},
     steps::{Step, Work},
 };
 use crate::{
-    Check, Decision, Source,
-    bucket::Timestamp,
-    limiter::{
-        Checks, DecisionList,
-        books::Books,
-        core::Core,
-        fleet::refresh,
-        ledger::Forecast,
-        overdraft, party,
-        ruling::{Judgement, Ruling},
-    },
-    store::ClientId,
+    Decision, Source,
+    limiter::{Checks, DecisionList, core::Core, fleet::refresh, ruling::Ruling},
 };
 
 /// One request's way to its decisions. It is large, so it is begun in place.
@@ -45,9 +36,14 @@ impl<'a> Admission<&'a Arc<Core>> {
     pub(crate) fn begin(&mut self, checks: &mut Checks, decisions: &mut DecisionList) -> bool {
         if checks.len() != 1 {
             self.screen(checks);
-        } else if let Some(decision) = self.begin_one(checks.swap_remove(0)) {
-            decisions.push(decision);
-            return true;
+        } else {
+            match decide_at_once(self.core, checks.swap_remove(0)) {
+                ControlFlow::Break(decision) => {
+                    decisions.push(decision);
+                    return true;
+                }
+                ControlFlow::Continue(undecided) => self.take_up(undecided),
+            }
         }
         let is_decided = matches!(self.step, Step::Conclude) && self.work.unconfirmed.is_none();
         if is_decided {
@@ -56,37 +52,22 @@ impl<'a> Admission<&'a Arc<Core>> {
         is_decided
     }
 
-    /// Most requests have one plain check. In memory, in a flood or on overdraft, it needs no
-    /// working state, and this gives its decision.
+    /// Goes on with a lone check from where the shortcut left it.
     #[inline(always)]
-    pub(crate) fn begin_one(&mut self, check: Check) -> Option<Decision> {
-        let (core, now) = (self.core, self.core.clock.now());
-        let is_plain =
-            !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
-                && check.ban_at_stake().is_none()
-                && core.rulebook.is_silent_on(&check.bucket.name, now);
-        if !is_plain {
-            self.screen(&mut smallvec![check]);
-            return None;
+    pub(crate) fn take_up(&mut self, Undecided { check, way }: Undecided) {
+        match way {
+            Way::Screen => self.screen(&mut smallvec![check]),
+            Way::Seated(client, seat) => {
+                self.work.claims.push(Claim::new(check, client));
+                self.work.round.take_seat(seat);
+                self.step = Step::Ask;
+            }
+            Way::Ask(client, now) => {
+                self.work.claims.push(Claim::new(check, client));
+                self.work.round.allow_party();
+                self.step = self.work.next(self.core, || now);
+            }
         }
-        let client = core.client(&check.bucket);
-        if let Some(remote) = core.books.remote()
-            && let Some(seat) = party::join(remote, client.bucket(&check.bucket.name), &check, now)
-        {
-            self.work.claims.push(Claim::new(check, client));
-            self.work.round.take_seat(seat);
-            self.step = Step::Ask;
-            return None;
-        }
-        if let Some(ruling) = rule_at_once(core, client, &check, now) {
-            let decision = Decision::new(check, ruling);
-            record(core, client, &decision, || now);
-            return Some(decision);
-        }
-        self.work.claims.push(Claim::new(check, client));
-        self.work.round.allow_party();
-        self.step = self.work.next(core, || now);
-        None
     }
 
     fn screen(&mut self, checks: &mut Checks) {
@@ -173,26 +154,6 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
             // In memory there is nothing to wait for.
             None => _ = abandon.now_or_never(),
         }
-    }
-}
-
-#[inline]
-fn rule_at_once(core: &Core, client: ClientId, check: &Check, now: Timestamp) -> Option<Ruling> {
-    let (id, op) = (client.bucket(&check.bucket.name), check.op());
-    match &core.books {
-        Books::Memory(store) => {
-            let (found, admitted) = store.run_one(id, &op, now);
-            Some(Ruling::of(check, Source::Memory, 1, found, admitted))
-        }
-        Books::Shared(remote) => match remote.ledger.known_denial(id, &op, now) {
-            Forecast::Short(level) => {
-                Some(Ruling::declared(Judgement::Short, Source::Cache, level))
-            }
-            Forecast::Doubtful | Forecast::MayFit => {
-                core.census.note_use(check.bucket.fallback, now);
-                overdraft::admit(remote, client, check, now)
-            }
-        },
     }
 }
 

@@ -1,6 +1,7 @@
 //! Deciding all of one request's checks, so that a denied request takes from none.
 //!
-//! Each check becomes a `claim`. `screening` denies what no store needs to be asked
+//! A lone check may take the `shortcut`. Otherwise each becomes a `claim`.
+//! `screening` denies what no store needs to be asked
 //! about. The rest are sorted into `groups`, one for each identity, which leave for
 //! Redis together in a `round`; the `fallback` decides those that get no answer. In
 //! the `conclusion`, a denied request gives back what it took, and `recording` notes who
@@ -21,6 +22,8 @@ mod queueing;
 mod recording;
 mod round;
 mod screening;
+mod shortcut;
 mod steps;
 
 pub(crate) use driver::Admission;
+pub(super) use shortcut::decide_at_once;
