@@ -102,14 +102,12 @@ impl View {
     }
 
     /// The level, if it is too short for `op` even by the time that `op` reaches Redis.
-    #[inline]
     fn shortage(&self, seen: Option<&Seen>, op: &Op, now: Timestamp) -> Option<Level> {
         let level = self.behind_in_flight(seen, op, now);
         let arrives = self.skew.to_theirs(now) + seen.map_or(Micros::ZERO, |seen| seen.round_trip);
         (!op.fits(&level.refilled(&op.quota, arrives))).then_some(level)
     }
 
-    #[inline]
     fn behind_in_flight(&self, seen: Option<&Seen>, op: &Op, now: Timestamp) -> Level {
         let level_at = |at: Timestamp| match seen {
             Some(seen) => seen.stored.level_at(&op.quota, at.max(seen.stored.level.at)),
