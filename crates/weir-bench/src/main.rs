@@ -112,7 +112,8 @@ async fn main() -> Result<()> {
             Work::Envoy => envoy::against_nothing(plan, &mut report).await,
             Work::Memory => memory::measure(&mut report).await,
             Work::Freeze => freeze::measure(plan, &mut report).await,
-        }?;
+        }
+        .inspect_err(|_| print!("{report}"))?;
     }
     print!("{report}");
     if let Some(path) = cli.chart {

@@ -50,7 +50,9 @@ fn no_delay() -> TcpSettings {
 
 pub(crate) async fn single(url: &str) -> Result<MultiplexedConnection> {
     let client = redis::Client::open(url.into_connection_info()?.set_tcp_settings(no_delay()))?;
-    Ok(client.get_multiplexed_async_connection().await?)
+    // The default is half a second, and the audit of 100,000 keys can take longer.
+    let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+    Ok(client.get_multiplexed_async_connection_with_config(&patient).await?)
 }
 
 pub(crate) async fn cluster(url: &str) -> Result<ClusterConnection> {
