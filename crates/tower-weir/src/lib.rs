@@ -63,6 +63,9 @@ mod telemetry;
 pub use crate::policy::config;
 #[cfg(feature = "tower-http-07")]
 pub use crate::policy::cors_layer;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use crate::store::simulated::{Dial, Simulated};
 pub use crate::{
     bucket::Quota,
     error::{ConfigError, StoreError},

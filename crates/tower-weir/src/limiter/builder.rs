@@ -57,6 +57,8 @@ pub struct LimiterBuilder {
     sentinel_credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
     tls: TlsSettings,
+    #[cfg(feature = "simulation")]
+    simulated: Option<crate::Simulated>,
 }
 
 impl LimiterBuilder {
@@ -76,6 +78,8 @@ impl LimiterBuilder {
             sentinel_credentials: None,
             #[cfg(feature = "tls")]
             tls: TlsSettings::default(),
+            #[cfg(feature = "simulation")]
+            simulated: None,
         }
     }
 
@@ -224,16 +228,25 @@ impl LimiterBuilder {
         self
     }
 
+    /// Puts the limiter into the fleet simulation.
+    #[cfg(feature = "simulation")]
+    #[doc(hidden)]
+    pub fn simulated(mut self, surroundings: crate::Simulated) -> Self {
+        self.simulated = Some(surroundings);
+        self
+    }
+
     /// # Errors
     ///
     /// If a URL, certificate or setting cannot be used. A Redis that is down is no error.
     pub fn build(self) -> Result<Limiter, ConfigError> {
         self.validate().map_err(ConfigError::new)?;
+        let (clock, ids) = self.clock_and_ids();
         let setup = Setup {
             keys: Keys::new(&self.prefix, self.secret.as_deref())?.gathered(self.gathered_slots)?,
             board: Arc::new(Board::new(self.instances)),
-            clock: Clock::new(),
-            ids: ClientIds::random(),
+            clock,
+            ids,
             local_capacity: self.local_capacity,
             max_waiters: self.max_waiters,
         };
@@ -246,7 +259,7 @@ impl LimiterBuilder {
             None => Core::in_memory(setup),
             Some(connector) => {
                 let (keys, clock, patience) = (setup.keys.clone(), setup.clock, connector.timeout);
-                let settings = Settings { connector, timeout, board: setup.board.clone() };
+                let settings = Settings { connector, timeout, board: setup.board.clone(), clock };
                 Core::shared(setup, timeout, patience, |observer, companion| {
                     Box::new(RedisStore::new(settings, keys, clock, observer, companion))
                 })
@@ -254,6 +267,14 @@ impl LimiterBuilder {
         };
         telemetry::describe();
         Ok(Limiter::new(core))
+    }
+
+    fn clock_and_ids(&self) -> (Clock, ClientIds) {
+        #[cfg(feature = "simulation")]
+        if let Some(crate::Simulated { time, seed, .. }) = self.simulated {
+            return (Clock::starting_at(time), ClientIds::keyed(seed, !seed));
+        }
+        (Clock::new(), ClientIds::random())
     }
 
     fn validate(&self) -> Result<(), &'static str> {
@@ -284,6 +305,8 @@ impl LimiterBuilder {
         Ok(Some(Connector {
             #[cfg(feature = "tls")]
             tls: self.tls(target.tls)?,
+            #[cfg(feature = "simulation")]
+            dial: self.simulated.map(|simulated| simulated.dial),
             target,
             timeout: (self.timeout * 10).max(Duration::from_secs(1)),
             credentials: self.credentials,

@@ -1,6 +1,6 @@
 //! The process's clock.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
@@ -16,12 +16,15 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn new() -> Self {
-        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self::starting_at(Timestamp(0) + Micros::of(since_epoch))
+        Self::starting_at(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 
-    pub(crate) fn starting_at(started_at: Timestamp) -> Self {
-        Self { started: Instant::now(), started_at }
+    pub(crate) fn starting_at(since_epoch: Duration) -> Self {
+        Self { started: Instant::now(), started_at: Timestamp(0) + Micros::of(since_epoch) }
+    }
+
+    pub(crate) fn since_epoch(&self) -> Duration {
+        self.now().since(Timestamp(0)).to_duration()
     }
 
     pub(crate) fn now(&self) -> Timestamp {

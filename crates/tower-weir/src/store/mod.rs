@@ -17,6 +17,8 @@ pub(crate) mod redis;
 mod script;
 pub(crate) mod scripts;
 mod shared;
+#[cfg(feature = "simulation")]
+pub(crate) mod simulated;
 mod slot;
 mod table;
 mod ticket;

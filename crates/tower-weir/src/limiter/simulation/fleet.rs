@@ -112,7 +112,8 @@ impl Fleet {
         let board = Arc::new(Board::new(told));
         board.track((0..scenario.shards).map(|shard| shard.to_string()));
         // No two machines have the same time.
-        let clock = Clock::starting_at(START + self.elapsed() + Micros(rng.u64(..20_000)));
+        let time = Micros(START.0) + self.elapsed() + Micros(rng.u64(..20_000));
+        let clock = Clock::starting_at(time.to_duration());
         let setup = Setup {
             keys: self.keys.clone(),
             board: board.clone(),

@@ -33,6 +33,8 @@ pub(crate) struct Connector {
     pub(crate) sentinel_credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::tls::Tls>,
+    #[cfg(feature = "simulation")]
+    pub(crate) dial: Option<crate::Dial>,
 }
 
 fn unreachable(cause: impl fmt::Display) -> StoreError {
@@ -127,6 +129,11 @@ impl Connector {
     }
 
     async fn open(&self, address: &Address) -> Result<Connection, StoreError> {
+        #[cfg(feature = "simulation")]
+        if let Some(dial) = &self.dial {
+            let opening = async { Connection::over(dial(address.to_string()).await?).await };
+            return self.in_time("answer", opening).await;
+        }
         match address {
             Address::Tcp { host, port } => {
                 // Anew each time, since nodes move.

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     StoreError,
     error::Fault,
-    store::{Board, SLOTS},
+    store::{Board, Clock, SLOTS},
     telemetry,
 };
 
@@ -35,6 +35,7 @@ pub(crate) struct Settings {
     pub(crate) connector: Connector,
     pub(crate) timeout: Duration,
     pub(crate) board: Arc<Board>,
+    pub(crate) clock: Clock,
 }
 
 type StartWorker<C> = Box<dyn Fn(Arc<Router<C>>, Arc<Node<C>>) + Send + Sync>;

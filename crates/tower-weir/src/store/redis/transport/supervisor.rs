@@ -57,6 +57,7 @@ impl<C: Call> Supervisor<C> {
                 Duration::MAX
             };
             tokio::select! {
+                biased;
                 () = sleep(interval.saturating_sub(started.elapsed())) => {}
                 // The informant may be the very node that failed, or be cut off with it.
                 () = self.router.refresh_requested() => self.informant = None,
@@ -110,6 +111,7 @@ impl<C: Call> Supervisor<C> {
                 (survey::ask(connector, &address, connection, was_cluster).await, address)
             }));
             tokio::select! {
+                biased;
                 answer = asked.next() => match answer {
                     Some((Ok((topology, connection)), address)) => {
                         self.informant = Some((address, connection));

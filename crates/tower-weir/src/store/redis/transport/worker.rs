@@ -12,7 +12,7 @@ use std::{
     pin::Pin,
     sync::{Arc, atomic::Ordering},
     task::{Context, Poll},
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
@@ -285,7 +285,7 @@ impl<P: Protocol> Worker<P> {
                     self.link = Link::Down;
                     telemetry::redis_error(error.fault);
                     self.trip(error, now);
-                    return self.breaker.probing(now, since_epoch());
+                    return self.breaker.probing(now, self.router.settings.clock.since_epoch());
                 }
             }
         }
@@ -293,7 +293,7 @@ impl<P: Protocol> Worker<P> {
             && self.flights.is_empty()
             && now >= self.breaker.next_probe()
         {
-            self.breaker.probing(now, since_epoch());
+            self.breaker.probing(now, self.router.settings.clock.since_epoch());
             let probe = self.probes.next(&*self.protocol, &self.router.routes(), &self.node);
             self.staged.push(Job::probe(probe, self.router.settings.timeout));
         }
@@ -363,10 +363,6 @@ impl<P: Protocol> Worker<P> {
         self.node.breaker_open.store(false, Ordering::Relaxed);
         self.router.report(&self.node, Ok(()));
     }
-}
-
-fn since_epoch() -> Duration {
-    UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn migrating() -> StoreError {
