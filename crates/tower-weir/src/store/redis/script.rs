@@ -24,8 +24,11 @@ use bytes::{Buf, BufMut};
 
 use crate::bucket::{Action, Calendar, Length, Level, Micros, Move, Op, Refill, Timestamp, Zone};
 
-pub(super) const SOURCE: &str =
-    concat!(include_str!("calendar.lua"), include_str!("places.lua"), include_str!("bucket.lua"));
+pub(super) const SOURCE: &str = concat!(
+    include_str!("lua/calendar.lua"),
+    include_str!("lua/places.lua"),
+    include_str!("lua/main.lua")
+);
 pub(super) static SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
 
