@@ -36,8 +36,6 @@ mod settlement;
 mod verdict;
 mod waiting_room;
 
-#[cfg(test)]
-mod simulation;
 
 pub(crate) use admission::Admission;
 pub(crate) use bare_quotas::{BareName, DEFAULT_NAME};

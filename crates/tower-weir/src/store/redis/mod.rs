@@ -15,8 +15,6 @@ mod transport;
 mod equivalence;
 
 pub(crate) use store::RedisStore;
-#[cfg(test)]
-pub(crate) use transport::Breaker;
 pub use transport::Credentials;
 pub(crate) use transport::{Connector, CredentialSource, Settings, Target};
 #[cfg(feature = "tls")]

@@ -32,8 +32,6 @@ mod topology;
 mod worker;
 
 pub(crate) use auth::CredentialSource;
-#[cfg(test)]
-pub(crate) use breaker::Breaker;
 pub(crate) use connector::Connector;
 pub use credentials::Credentials;
 pub(super) use job::{Call, Job};
