@@ -18,7 +18,7 @@ static METADATA: metrics::Metadata<'static> =
     metrics::Metadata::new(module_path!(), metrics::Level::INFO, None);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Outcome {
+pub(crate) enum OutcomeLabel {
     Allowed,
     Denied,
     ShadowDenied,
@@ -64,7 +64,7 @@ impl DecisionCounters {
         }
     }
 
-    pub(crate) fn count(&self, limit: &str, outcome: Outcome, source: Source) {
+    pub(crate) fn count(&self, limit: &str, outcome: OutcomeLabel, source: Source) {
         #[cfg(feature = "metrics-025")]
         {
             let (outcome, source) = (outcome as usize, source as usize);

@@ -14,7 +14,7 @@ use tower_service::Service;
 
 use super::{
     ResponseBody,
-    conclusion::{Conclusion, Epilogue},
+    response::{Next, OnResponse},
 };
 
 /// What stays out of the boxed future, so that it need not be `Send` or `'static`.
@@ -38,24 +38,21 @@ pin_project! {
     #[project = Projection]
     #[project_replace = Owned]
     enum State<S, B, F> {
-        Deciding { conclusion: BoxFuture<'static, (Conclusion, Parts)>, parked: Parked<S, B> },
-        Readying { allowed: Box<(Parts, Epilogue)>, parked: Parked<S, B> },
-        Forwarded { #[pin] future: F, epilogue: Option<Epilogue> },
+        Deciding { next: BoxFuture<'static, (Next, Parts)>, parked: Parked<S, B> },
+        Readying { allowed: Box<(Parts, OnResponse)>, parked: Parked<S, B> },
+        Forwarded { #[pin] future: F, on_response: Option<OnResponse> },
         Answered { response: Box<Response<Bytes>> },
         Done,
     }
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn deciding(
-        conclusion: BoxFuture<'static, (Conclusion, Parts)>,
-        parked: Parked<S, B>,
-    ) -> Self {
-        Self { state: State::Deciding { conclusion, parked } }
+    pub(super) fn deciding(next: BoxFuture<'static, (Next, Parts)>, parked: Parked<S, B>) -> Self {
+        Self { state: State::Deciding { next, parked } }
     }
 
-    pub(super) fn forward(future: S::Future, epilogue: Epilogue) -> Self {
-        Self { state: State::Forwarded { future, epilogue: Some(epilogue) } }
+    pub(super) fn forward(future: S::Future, on_response: OnResponse) -> Self {
+        Self { state: State::Forwarded { future, on_response: Some(on_response) } }
     }
 
     pub(super) fn answer(response: Box<Response<Bytes>>) -> Self {
@@ -73,39 +70,36 @@ where
         let mut state = self.project().state;
         loop {
             match state.as_mut().project() {
-                Projection::Deciding { conclusion, .. } => {
-                    match ready!(conclusion.as_mut().poll(cx)) {
-                        (Conclusion::Answer(response), _) => {
-                            state.set(State::Answered { response })
-                        }
-                        (Conclusion::Forward(epilogue), parts) => {
-                            if let Owned::Deciding { parked, .. } =
-                                state.as_mut().project_replace(State::Done)
-                            {
-                                state.set(State::Readying {
-                                    allowed: Box::new((parts, epilogue)),
-                                    parked,
-                                });
-                            }
+                Projection::Deciding { next, .. } => match ready!(next.as_mut().poll(cx)) {
+                    (Next::Answer(response), _) => state.set(State::Answered { response }),
+                    (Next::Forward(on_response), parts) => {
+                        if let Owned::Deciding { parked, .. } =
+                            state.as_mut().project_replace(State::Done)
+                        {
+                            state.set(State::Readying {
+                                allowed: Box::new((parts, on_response)),
+                                parked,
+                            });
                         }
                     }
-                }
+                },
                 Projection::Readying { parked, .. } => {
                     ready!(parked.inner.poll_ready(cx))?;
                     if let Owned::Readying { allowed, mut parked } =
                         state.as_mut().project_replace(State::Done)
                     {
-                        let (parts, epilogue) = *allowed;
+                        let (parts, on_response) = *allowed;
                         let future = parked.inner.call(Request::from_parts(parts, parked.body));
-                        state.set(State::Forwarded { future, epilogue: Some(epilogue) });
+                        state.set(State::Forwarded { future, on_response: Some(on_response) });
                     }
                 }
-                Projection::Forwarded { future, epilogue } => {
+                Projection::Forwarded { future, on_response } => {
                     let outcome = ready!(future.poll(cx));
-                    let mut epilogue = epilogue.take().expect("it is not polled after its end");
-                    let places = epilogue.places.take();
+                    let mut on_response =
+                        on_response.take().expect("it is not polled after its end");
+                    let places = on_response.places.take();
                     let mut response = outcome?;
-                    epilogue.apply(&mut response);
+                    on_response.apply(&mut response);
                     return Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, places))));
                 }
                 Projection::Answered { response } => {

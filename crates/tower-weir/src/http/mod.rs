@@ -2,7 +2,6 @@
 
 mod accept;
 mod body;
-mod conclusion;
 mod connect;
 mod decisions;
 mod fields;
@@ -12,6 +11,7 @@ mod grpc;
 mod layer;
 mod places;
 mod refusal;
+mod response;
 mod service;
 
 pub use body::ResponseBody;

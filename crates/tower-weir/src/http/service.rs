@@ -10,9 +10,9 @@ use tower_service::Service;
 
 use super::{
     Decisions, ResponseBody, ResponseFuture,
-    conclusion::{Conclusion, conclude, rejected},
     future::Parked,
     gate::Gate,
+    response::{Next, next_step, rejected},
 };
 use crate::limiter::{Admission, Checks};
 
@@ -70,12 +70,12 @@ where
         let mut decisions = Decisions::new(&parts.extensions, client_ip);
         let mut admission = Admission::new(&gate.limiter.core);
         if admission.begin(&mut checks, decisions.innermost_mut()) {
-            return match conclude(gate, &rules, &mut parts, decisions) {
-                Conclusion::Forward(epilogue) => {
+            return match next_step(gate, &rules, &mut parts, decisions) {
+                Next::Forward(on_response) => {
                     let request = Request::from_parts(parts, body);
-                    ResponseFuture::forward(self.inner.call(request), epilogue)
+                    ResponseFuture::forward(self.inner.call(request), on_response)
                 }
-                Conclusion::Answer(response) => ResponseFuture::answer(response),
+                Next::Answer(response) => ResponseFuture::answer(response),
             };
         }
         // The readied service goes with the request. But readiness can be a
@@ -87,10 +87,10 @@ where
         }
         let (gate, rules) = (gate.clone(), arc_swap::Guard::into_inner(rules));
         let mut admission = admission.detach();
-        let conclusion = Box::pin(async move {
+        let next = Box::pin(async move {
             admission.finish(decisions.innermost_mut()).await;
-            (conclude(&gate, &rules, &mut parts, decisions), parts)
+            (next_step(&gate, &rules, &mut parts, decisions), parts)
         });
-        ResponseFuture::deciding(conclusion, Parked { inner, body })
+        ResponseFuture::deciding(next, Parked { inner, body })
     }
 }

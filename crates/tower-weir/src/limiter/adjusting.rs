@@ -5,11 +5,16 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{
-    Bucket, Check, Decision, Limiter,
-    books::Books,
-    ledger::Pause,
+    backend::Backend,
+    bucket::Bucket,
+    cache::dues::Pause,
+    check::{
+        decision::Decision,
+        input::Check,
+        outcome::{Outcome, Status},
+    },
+    handle::Limiter,
     payer,
-    ruling::{Judgement, Ruling},
 };
 use crate::bucket::{Action, Level, MAX_DEBT, MAX_PERIOD, Micros, Op};
 
@@ -30,11 +35,11 @@ impl Limiter {
     pub async fn charge(&self, bucket: &Bucket, cost: u64) {
         let (core, now) = (&self.core, self.core.clock.now());
         let bucket = &core.overridden(bucket);
-        core.census.note_use(bucket.fallback, now);
+        core.instances.note_use(bucket.fallback, now);
         let charge = Op::new(bucket.quota, Action::Charge, cost.min(MAX_DEBT));
-        let sent = core.books.charge(core.client(bucket), bucket, charge, now);
-        if let Some((remote, sent)) = core.books.remote().zip(sent) {
-            let _ = remote.wait("charge", sent).await;
+        let sent = core.backend.charge(core.client(bucket), bucket, charge, now);
+        if let Some((redis, sent)) = core.backend.redis().zip(sent) {
+            let _ = redis.wait("charge", sent).await;
         }
     }
 
@@ -55,13 +60,13 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub fn refund(&self, decision: &Decision) {
-        let Some((check, ruling, taken)) = decision.taken() else { return };
+        let Some((check, outcome, taken)) = decision.taken() else { return };
         let cost = taken.refund().unwrap_or(0).min(check.cost);
         if cost == 0 {
             return;
         }
         let (core, check) = (&self.core, Check { cost, ..check.clone() });
-        core.books.refund(core.client(&check.bucket), &check, ruling, core.clock.now());
+        core.backend.refund(core.client(&check.bucket), &check, outcome, core.clock.now());
     }
 
     /// Gives `tokens` back to a bucket, whoever took them, without waiting. It stops at a full
@@ -84,9 +89,9 @@ impl Limiter {
             return;
         }
         // As if the store had given them just now, so that they lapse with this window.
-        let taken_now = Level::full(core.books.skew().to_theirs(now));
-        let ruling = Ruling::declared(Judgement::Taken, core.books.own_source(), taken_now);
-        core.books.give_back(core.client(bucket), &check, &ruling, now);
+        let taken_now = Level::full(core.backend.skew().to_theirs(now));
+        let outcome = Outcome::declared(Status::Taken, core.backend.own_source(), taken_now);
+        core.backend.give_back(core.client(bucket), &check, &outcome, now);
     }
 
     /// Lets nothing be taken from a bucket for `duration` (366 days at most), on any
@@ -111,17 +116,17 @@ impl Limiter {
         let (client, now) = (self.core.client(bucket), self.core.clock.now());
         let pause =
             Pause { quota: bucket.quota, until: now + Micros::of(duration).min(MAX_PERIOD) };
-        match &self.core.books {
+        match &self.core.backend {
             _ if !bucket.has_tokens() || duration.is_zero() => {}
-            Books::Memory(store) => {
+            Backend::Memory(store) => {
                 _ = store.run_one(client.bucket(&bucket.name), &pause.op(now), now)
             }
-            Books::Shared(remote) => {
-                let payee = remote.payee(client, bucket);
-                remote.ledger.owe_pause(&payee, pause, now);
-                if !remote.store.is_down(&payee.digest) {
-                    let paid = remote.wait("pause", payer::pay(remote, &[payee.id()]));
-                    let _ = timeout(remote.timeout, paid).await;
+            Backend::Redis(redis) => {
+                let payee = redis.payee(client, bucket);
+                redis.ledger.owe_pause(&payee, pause, now);
+                if !redis.store.is_down(&payee.digest) {
+                    let paid = redis.wait("pause", payer::pay(redis, &[payee.id()]));
+                    let _ = timeout(redis.timeout, paid).await;
                 }
             }
         }

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::{
-    Quota,
-    bucket::{Micros, Refill},
+    bucket::{Micros, Quota, Refill},
     store::Name,
 };
 

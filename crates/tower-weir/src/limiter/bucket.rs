@@ -1,7 +1,7 @@
 //! One client's bucket under one limit.
 
-use super::Identity;
-use crate::{ConfigError, Quota, store::Name};
+use super::identity::Identity;
+use crate::{ConfigError, bucket::Quota, store::Name};
 
 /// What decides while Redis does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

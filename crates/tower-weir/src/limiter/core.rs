@@ -5,79 +5,78 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    Bucket,
+    backend::Backend,
     bare_quotas::BareQuotas,
-    books::Books,
-    census::Census,
-    estimates::OpenEstimates,
-    expected::Expected,
-    fleet::{Rulebook, Strikes, Tally, publisher, teller},
-    ledger::Ledger,
+    bucket::Bucket,
+    cache::tables::Ledger,
+    instance_count::InstanceCount,
     overdraft, payer,
-    places::{Holders, keeper},
-    remote::Remote,
-    waiting_room::WaitingRoom,
+    permits::{holders::Holders, leases},
+    redis_backend::RedisBackend,
+    rules::{ban_reporter, denial_counts::DenialCounts, rulebook::Rulebook},
+    usage::{estimates::OpenEstimates, publisher, tally::Tally},
+    waiting::{expected::Expected, room::WaitingRoom},
 };
 use crate::store::{
     Board, ClientId, ClientIds, Clock, Companion, Keys, MemoryStore, Observer, SharedStore,
 };
 
 /// What a core is made from, whatever its store.
-pub(super) struct Setup {
-    pub(super) keys: Keys,
-    pub(super) board: Arc<Board>,
-    pub(super) clock: Clock,
-    pub(super) ids: ClientIds,
-    pub(super) local_capacity: usize,
-    pub(super) max_waiters: usize,
+pub(crate) struct Setup {
+    pub(crate) keys: Keys,
+    pub(crate) board: Arc<Board>,
+    pub(crate) clock: Clock,
+    pub(crate) ids: ClientIds,
+    pub(crate) local_capacity: usize,
+    pub(crate) max_waiters: usize,
 }
 
 impl Setup {
     fn records(&self) -> Records {
         Records {
-            census: Arc::default(),
+            instances: Arc::default(),
             holders: Arc::new(Holders::new(self.ids.unique("holders"), self.local_capacity)),
             tally: Arc::default(),
-            strikes: Arc::new(Strikes::new(self.local_capacity)),
+            denial_counts: Arc::new(DenialCounts::new(self.local_capacity)),
         }
     }
 }
 
 pub(crate) struct Core {
-    pub(super) books: Books,
-    pub(super) keys: Keys,
-    pub(super) board: Arc<Board>,
-    pub(super) clock: Clock,
-    pub(super) ids: ClientIds,
-    pub(super) census: Arc<Census>,
-    pub(super) waiting_room: WaitingRoom,
-    pub(super) expected: Arc<Expected>,
-    pub(super) holders: Arc<Holders>,
-    pub(super) estimates: OpenEstimates,
+    pub(crate) backend: Backend,
+    pub(crate) keys: Keys,
+    pub(crate) board: Arc<Board>,
+    pub(crate) clock: Clock,
+    pub(crate) ids: ClientIds,
+    pub(crate) instances: Arc<InstanceCount>,
+    pub(crate) waiting_room: WaitingRoom,
+    pub(crate) expected: Arc<Expected>,
+    pub(crate) holders: Arc<Holders>,
+    pub(crate) estimates: OpenEstimates,
     pub(crate) bare_quotas: BareQuotas,
-    pub(super) rulebook: Arc<Rulebook>,
-    pub(super) tally: Arc<Tally>,
-    pub(super) strikes: Arc<Strikes>,
+    pub(crate) rulebook: Arc<Rulebook>,
+    pub(crate) tally: Arc<Tally>,
+    pub(crate) denial_counts: Arc<DenialCounts>,
 }
 
 /// What a core shares with its background tasks.
 #[derive(Clone)]
 struct Records {
-    census: Arc<Census>,
+    instances: Arc<InstanceCount>,
     holders: Arc<Holders>,
     tally: Arc<Tally>,
-    strikes: Arc<Strikes>,
+    denial_counts: Arc<DenialCounts>,
 }
 
 impl Core {
-    pub(super) fn in_memory(setup: Setup) -> Self {
-        let books = Books::Memory(Box::new(MemoryStore::new(setup.local_capacity)));
+    pub(crate) fn in_memory(setup: Setup) -> Self {
+        let backend = Backend::Memory(Box::new(MemoryStore::new(setup.local_capacity)));
         let records = setup.records();
-        Self::new(setup, books, records)
+        Self::new(setup, backend, records)
     }
 
     /// On the store that `open` makes. Requests wait `timeout` for it, other calls `patience`.
-    pub(super) fn shared(
+    pub(crate) fn shared(
         setup: Setup,
         timeout: Duration,
         patience: Duration,
@@ -85,10 +84,10 @@ impl Core {
     ) -> Self {
         let ledger = Arc::new(Ledger::new(setup.local_capacity));
         let records = setup.records();
-        let remote = Arc::new_cyclic(|remote| {
-            let (remote, shared) = (remote.clone(), records.clone());
-            let companion = move || background(remote.upgrade(), shared.clone());
-            Remote {
+        let redis = Arc::new_cyclic(|redis| {
+            let (redis, shared) = (redis.clone(), records.clone());
+            let companion = move || background(redis.upgrade(), shared.clone());
+            RedisBackend {
                 store: open(ledger.clone(), Box::new(companion)),
                 ledger,
                 holders: records.holders.clone(),
@@ -103,18 +102,18 @@ impl Core {
                 errands: Default::default(),
             }
         });
-        Self::new(setup, Books::Shared(remote), records)
+        Self::new(setup, Backend::Redis(redis), records)
     }
 
-    fn new(setup: Setup, books: Books, records: Records) -> Self {
-        let Records { census, holders, tally, strikes } = records;
+    fn new(setup: Setup, backend: Backend, records: Records) -> Self {
+        let Records { instances, holders, tally, denial_counts } = records;
         Self {
-            books,
+            backend,
             keys: setup.keys,
             board: setup.board,
             clock: setup.clock,
             ids: setup.ids,
-            census,
+            instances,
             waiting_room: WaitingRoom::new(setup.max_waiters),
             expected: Arc::default(),
             holders,
@@ -122,25 +121,25 @@ impl Core {
             bare_quotas: BareQuotas::default(),
             rulebook: Arc::default(),
             tally,
-            strikes,
+            denial_counts,
         }
     }
 
     #[inline]
-    pub(super) fn client(&self, bucket: &Bucket) -> ClientId {
+    pub(crate) fn client(&self, bucket: &Bucket) -> ClientId {
         self.ids.of(bucket.identity.as_bytes())
     }
 
     /// The same bucket. If it is named by a digest, with the identity that this process
     /// knows it by, if any.
-    pub(super) fn identified(&self, bucket: &Bucket) -> Bucket {
+    pub(crate) fn identified(&self, bucket: &Bucket) -> Bucket {
         let known = |digest| self.tally.identity_of(digest, &bucket.name, &self.keys);
         let identity = bucket.identity.given_digest().and_then(known).unwrap_or(bucket.identity);
         Bucket { identity, ..bucket.clone() }
     }
 
     /// The same bucket, with the quota of its override if it has one.
-    pub(super) fn overridden(&self, bucket: &Bucket) -> Bucket {
+    pub(crate) fn overridden(&self, bucket: &Bucket) -> Bucket {
         let mut bucket = bucket.clone();
         self.rulebook.apply_to(&mut bucket, &self.keys, self.clock.now());
         bucket
@@ -148,28 +147,28 @@ impl Core {
 }
 
 /// What runs beside the store's tasks, each time that they start.
-fn background(remote: Option<Arc<Remote>>, records: Records) -> BoxFuture<'static, ()> {
-    let Some(remote) = remote else { return async {}.boxed() };
-    remote.forget_errands();
-    remote.ledger.overdrafts.restore_all(remote.clock.now());
+fn background(redis: Option<Arc<RedisBackend>>, records: Records) -> BoxFuture<'static, ()> {
+    let Some(redis) = redis else { return async {}.boxed() };
+    redis.forget_errands();
+    redis.ledger.overdrafts.restore_all(redis.clock.now());
     Box::pin(async move {
         tokio::join!(
             biased;
-            payer::run(remote.clone()),
-            overdraft::run(remote.clone()),
-            records.census.run(&remote),
-            keeper::run(&remote),
-            teller::run(&records.strikes, &remote),
-            publisher::run(&records.tally, &remote),
+            payer::run(redis.clone()),
+            overdraft::run(redis.clone()),
+            records.instances.run(&redis),
+            leases::run(&redis),
+            ban_reporter::run(&records.denial_counts, &redis),
+            publisher::run(&records.tally, &redis),
         );
     })
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
-        if let Some(remote) = self.books.remote() {
-            payer::pay_last(remote);
-            remote.store.stop();
+        if let Some(redis) = self.backend.redis() {
+            payer::pay_last(redis);
+            redis.store.stop();
         }
     }
 }

@@ -15,11 +15,19 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
-    Admission, Bucket, Check, Checks, Decision, DecisionList, Identity, Verdict,
-    admission::decide_at_once,
+    bucket::Bucket,
+    check::{
+        decision::{Decision, DecisionList},
+        driver::Admission,
+        input::{Check, Checks},
+        shortcut::decide_at_once,
+        verdict::Verdict,
+    },
     core::Core,
-    fleet::{publisher, teller},
+    identity::Identity,
     payer,
+    rules::ban_reporter,
+    usage::publisher,
 };
 use crate::{Health, StoreError, error::Fault, telemetry::redis_span};
 
@@ -148,9 +156,9 @@ impl Limiter {
     /// At once for wrong credentials or permissions, or else after `within`. The
     /// limiter goes on trying either way.
     pub async fn ready(&self, within: Duration) -> Result<(), StoreError> {
-        let Some(remote) = self.core.books.remote() else { return Ok(()) };
-        self.core.census.note_limiting(self.core.clock.now());
-        remote.store.start()?;
+        let Some(redis) = self.core.backend.redis() else { return Ok(()) };
+        self.core.instances.note_limiting(self.core.clock.now());
+        redis.store.start()?;
         let started = Instant::now();
         let hopeless = |error: StoreError| matches!(error.fault, Fault::Auth | Fault::NoPerm);
         let settled =
@@ -197,19 +205,20 @@ impl Limiter {
     ///
     /// If something is still owed after `within`. The limiter goes on trying.
     pub async fn flush(&self, within: Duration) -> Result<(), StoreError> {
-        self.core.estimates.settle_all(&self.core.books, self.core.clock.now());
-        let Some(remote) = self.core.books.remote() else { return Ok(()) };
-        remote.store.start()?;
-        let (started, census) = (Instant::now(), &self.core.census);
+        self.core.estimates.settle_all(&self.core.backend, self.core.clock.now());
+        let Some(redis) = self.core.backend.redis() else { return Ok(()) };
+        redis.store.start()?;
+        let (started, instances) = (Instant::now(), &self.core.instances);
         let pay = async {
-            while teller::tell_some(&self.core.strikes, remote).await {}
-            payer::flush(remote).await;
+            while ban_reporter::tell_some(&self.core.denial_counts, redis).await {}
+            payer::flush(redis).await;
         };
         let pay = timeout(within, pay).instrument(redis_span("flush"));
-        let publish = timeout(within, publisher::publish(&self.core.tally, remote));
-        let (paid, ..) = tokio::join!(biased; pay, publish, timeout(within, census.leave(remote)));
+        let publish = timeout(within, publisher::publish(&self.core.tally, redis));
+        let (paid, ..) =
+            tokio::join!(biased; pay, publish, timeout(within, instances.leave(redis)));
         // Redis may have come back meanwhile.
-        let _ = timeout(within.saturating_sub(started.elapsed()), census.leave(remote)).await;
+        let _ = timeout(within.saturating_sub(started.elapsed()), instances.leave(redis)).await;
         paid.map_err(|_| {
             let late = format!("Redis has not heard of all that was spent after {within:?}");
             self.node_error().unwrap_or_else(|| StoreError::new(Fault::Timeout, late))
@@ -232,7 +241,7 @@ impl Limiter {
     /// [`Fallback::Split`](crate::Fallback::Split) knows its share even if an outage comes before
     /// the first check. A layer that has such a limit does this itself.
     pub fn count_instances(&self) {
-        self.core.census.note_split();
+        self.core.instances.note_split();
     }
 
     /// The state of each Redis primary, now.
@@ -246,8 +255,8 @@ impl Limiter {
     /// loop over it always ends up at the current state.
     pub async fn health_changed(&self) -> Health {
         let seen = self.health_seen.load(Ordering::Relaxed);
-        if let Some(remote) = self.core.books.remote() {
-            let _ = remote.store.start();
+        if let Some(redis) = self.core.backend.redis() {
+            let _ = redis.store.start();
         }
         let _ = self.core.board.subscribe().wait_for(|health| health.version != seen).await;
         self.health()
@@ -268,7 +277,7 @@ impl Clone for Limiter {
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let store = if self.core.books.remote().is_some() { "redis" } else { "memory" };
+        let store = if self.core.backend.redis().is_some() { "redis" } else { "memory" };
         f.debug_struct("Limiter").field("store", &store).finish_non_exhaustive()
     }
 }

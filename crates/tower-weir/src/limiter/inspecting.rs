@@ -2,17 +2,21 @@
 //! so they are patient, and they never consult the fallback.
 
 use super::{
-    Bucket, Check, Decision, Limiter,
-    books::Books,
-    fleet::refresh,
+    backend::Backend,
+    bucket::Bucket,
+    check::{
+        decision::Decision,
+        input::Check,
+        outcome::{Outcome, Status},
+    },
+    handle::Limiter,
     payer,
-    ruling::{Judgement, Ruling},
+    rules::refresh,
 };
 use crate::{
-    Quota, Source, StoreError,
-    bucket::{Action, Level, Micros, Op},
-    store::Group,
-    store::scripts::bans,
+    Source, StoreError,
+    bucket::{Action, Level, Micros, Op, Quota},
+    store::{Group, scripts::bans},
 };
 
 impl Limiter {
@@ -76,27 +80,27 @@ impl Limiter {
                 buckets.iter().cloned().map(apply).unzip()
             };
             let came_at = core.clock.now();
-            let rules_are_stale = refresh::tend(&core.rulebook, core.books.remote(), came_at);
+            let rules_are_stale = refresh::tend(&core.rulebook, core.backend.redis(), came_at);
             let (mut ruled, mut blocked) = apply_rules();
-            let mut rulings = self.look_at(&ruled).await?;
+            let mut outcomes = self.look_at(&ruled).await?;
             if rules_are_stale {
                 core.rulebook.until_trusted(came_at).await;
                 let asked = ruled;
                 (ruled, blocked) = apply_rules();
                 if !asked.iter().map(Bucket::quota).eq(ruled.iter().map(Bucket::quota)) {
-                    rulings = self.look_at(&ruled).await?;
+                    outcomes = self.look_at(&ruled).await?;
                 }
             }
-            let decision = |((bucket, ruling), is_blocked): ((Bucket, Ruling), bool)| {
-                let judgement = if is_blocked { Judgement::Blocked } else { ruling.judgement };
-                Decision::new(Check::new(bucket, 1), Ruling { judgement, ..ruling })
+            let decision = |((bucket, outcome), is_blocked): ((Bucket, Outcome), bool)| {
+                let status = if is_blocked { Status::Blocked } else { outcome.status };
+                Decision::new(Check::new(bucket, 1), Outcome { status, ..outcome })
             };
-            Ok(ruled.into_iter().zip(rulings).zip(blocked).map(decision).collect())
+            Ok(ruled.into_iter().zip(outcomes).zip(blocked).map(decision).collect())
         }
     }
 
     /// What a check of one token would find in each bucket, with no regard to the rules.
-    pub(super) async fn look_at(&self, buckets: &[Bucket]) -> Result<Vec<Ruling>, StoreError> {
+    pub(super) async fn look_at(&self, buckets: &[Bucket]) -> Result<Vec<Outcome>, StoreError> {
         // A rate of 0 has no level.
         let is_stored = |bucket: &&Bucket| bucket.quota.tokens > 0;
         let look = |quota| Op::new(quota, Action::Take { max_wait: Micros::ZERO }, 0);
@@ -104,12 +108,12 @@ impl Limiter {
             buckets.iter().filter(is_stored).map(|bucket| (bucket, look(bucket.quota))).collect();
         let (source, levels) = self.administer("inspect", &looks).await?;
         let mut levels = levels.into_iter();
-        let ruling = |bucket: &Bucket| {
+        let outcome = |bucket: &Bucket| {
             let found = is_stored(&bucket).then(|| levels.next()).flatten();
-            let source = if found.is_some() { source } else { self.core.books.own_source() };
-            Ruling::of(&Check::new(bucket.clone(), 1), source, 1, found.unwrap_or_default(), false)
+            let source = if found.is_some() { source } else { self.core.backend.own_source() };
+            Outcome::of(&Check::new(bucket.clone(), 1), source, 1, found.unwrap_or_default(), false)
         };
-        Ok(buckets.iter().map(ruling).collect())
+        Ok(buckets.iter().map(outcome).collect())
     }
 
     /// Fills a bucket, and ends its pause or ban. Other instances see that within a second.
@@ -134,16 +138,16 @@ impl Limiter {
     pub async fn reset(&self, bucket: &Bucket) -> Result<(), StoreError> {
         let bucket = &self.core.identified(bucket);
         self.core
-            .strikes
+            .denial_counts
             .forget(self.core.client(bucket).bucket(&bucket.name), self.core.clock.now());
         // Its own may have a rate of 0, which no store can work with.
         let any_quota =
             if bucket.quota.is_concurrent() { Quota::concurrent(1) } else { Quota::per_second(1) };
         self.administer("reset", &[(bucket, Op::new(any_quota, Action::Reset, 0))]).await?;
-        if let Some(remote) = self.core.books.remote().filter(|_| bucket.has_tokens()) {
+        if let Some(redis) = self.core.backend.redis().filter(|_| bucket.has_tokens()) {
             // The denials towards a ban. The bucket is full whether or not this works.
-            let forget = bans::resume(remote.digest(bucket), &bucket.name, remote.redis_time());
-            let _ = remote.await_script(forget).await;
+            let forget = bans::resume(redis.digest(bucket), &bucket.name, redis.redis_time());
+            let _ = redis.await_script(forget).await;
         }
         Ok(())
     }
@@ -156,8 +160,8 @@ impl Limiter {
     ) -> Result<(Source, Vec<Level>), StoreError> {
         let core = &self.core;
         let id = |bucket: &Bucket| core.client(bucket).bucket(&bucket.name);
-        let remote = match &core.books {
-            Books::Memory(store) => {
+        let redis = match &core.backend {
+            Backend::Memory(store) => {
                 let run = |(bucket, op): &(&Bucket, Op)| match op.quota.is_concurrent() {
                     true => {
                         Level::full(core.clock.now()).with_used(core.holders.holding(id(bucket)))
@@ -166,16 +170,16 @@ impl Limiter {
                 };
                 return Ok((Source::Memory, ops.iter().map(run).collect()));
             }
-            Books::Shared(remote) => remote,
+            Backend::Redis(redis) => redis,
         };
         // What is owed goes first, so that it is seen, and cannot undo a reset.
-        drop(payer::pay(remote, &ops.iter().map(|(bucket, _)| id(bucket)).collect::<Vec<_>>()));
+        drop(payer::pay(redis, &ops.iter().map(|(bucket, _)| id(bucket)).collect::<Vec<_>>()));
         let groups = ops.iter().map(|(bucket, op)| {
             // The ledger has no account for places.
             let observed = (!op.quota.is_concurrent()).then(|| core.client(bucket));
-            Group::of_one(remote.digest(bucket), observed, bucket.name.clone(), *op)
+            Group::of_one(redis.digest(bucket), observed, bucket.name.clone(), *op)
         });
-        let tickets = remote.store.submit_together(groups.collect(), 2 * remote.patience);
+        let tickets = redis.store.submit_together(groups.collect(), 2 * redis.patience);
         let hear_all = async {
             let mut levels = Vec::new();
             for ticket in tickets {
@@ -183,7 +187,7 @@ impl Limiter {
             }
             Ok(levels)
         };
-        match remote.wait(purpose, hear_all).await.and_then(|heard| heard) {
+        match redis.wait(purpose, hear_all).await.and_then(|heard| heard) {
             Ok(levels) => Ok((Source::Redis, levels)),
             Err(error) => Err(self.node_error().unwrap_or(error)),
         }

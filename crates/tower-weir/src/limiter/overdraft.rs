@@ -18,10 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Check,
-    ledger::{Advance, Instalment},
-    remote::Remote,
-    ruling::Ruling,
+    cache::{instalment::Instalment, overdrafts::Advance},
+    check::{input::Check, outcome::Outcome},
+    redis_backend::RedisBackend,
 };
 use crate::{
     Source,
@@ -38,11 +37,11 @@ const A_MILLISECOND: usize = 128;
 /// Admits `check` if its overdraft has room for it. Otherwise Redis is to be asked.
 #[inline]
 pub(super) fn admit(
-    remote: &Remote,
+    redis: &RedisBackend,
     client: ClientId,
     check: &Check,
     now: Timestamp,
-) -> Option<Ruling> {
+) -> Option<Outcome> {
     let bucket = &check.bucket;
     // A cost of 0 would bring no payment, and so no news of others' debt.
     if bucket.overdraft == 0 || check.cost == 0 || bucket.quota.is_concurrent() {
@@ -50,28 +49,27 @@ pub(super) fn admit(
     }
     let advance =
         Advance { id: client.bucket(&bucket.name), op: &check.op(), overdraft: bucket.overdraft };
-    let is_the_first = remote.ledger.overdrafts.is_empty();
-    let payee = || remote.payee(client, bucket);
-    let found =
-        remote.ledger.advance(&advance, now, payee, |digest| remote.store.is_down(digest))?;
+    let is_the_first = redis.ledger.overdrafts.is_empty();
+    let payee = || redis.payee(client, bucket);
+    let found = redis.ledger.advance(&advance, now, payee, |digest| redis.store.is_down(digest))?;
     if is_the_first {
         // If the tasks cannot start, the overdraft runs out and the next call says why.
-        let _ = remote.store.start();
+        let _ = redis.store.start();
     }
-    Some(Ruling::of(check, Source::Overdraft, 1, found, true))
+    Some(Outcome::of(check, Source::Overdraft, 1, found, true))
 }
 
-pub(super) async fn run(remote: Arc<Remote>) {
-    let (overdrafts, mut window) = (&remote.ledger.overdrafts, Window::default());
+pub(super) async fn run(redis: Arc<RedisBackend>) {
+    let (overdrafts, mut window) = (&redis.ledger.overdrafts, Window::default());
     loop {
-        window.forget_answered(remote.timeout);
-        let now = remote.clock.now();
-        window.add(pay(&remote, || overdrafts.take_due(window.room().min(BATCH), now)));
+        window.forget_answered(redis.timeout);
+        let now = redis.clock.now();
+        window.add(pay(&redis, || overdrafts.take_due(window.room().min(BATCH), now)));
         sleep(TICK).await;
         if window.batches.is_empty() {
             match overdrafts.next_due() {
                 Some(due) => {
-                    let left = due.since(remote.clock.now()).to_duration();
+                    let left = due.since(redis.clock.now()).to_duration();
                     if !left.is_zero() {
                         let _ = timeout(left, overdrafts.queued.notified()).await;
                     }
@@ -86,17 +84,17 @@ pub(super) async fn run(remote: Arc<Remote>) {
 }
 
 /// Queues what these buckets are owed, so that the next call to each finds it paid.
-pub(super) fn pay_ahead(remote: &Arc<Remote>, buckets: &[BucketId]) {
-    let overdrafts = &remote.ledger.overdrafts;
+pub(super) fn pay_ahead(redis: &Arc<RedisBackend>, buckets: &[BucketId]) {
+    let overdrafts = &redis.ledger.overdrafts;
     if buckets.iter().any(|id| overdrafts.has(*id)) {
-        let now = remote.clock.now();
-        pay(remote, || overdrafts.take(buckets, now));
+        let now = redis.clock.now();
+        pay(redis, || overdrafts.take(buckets, now));
     }
 }
 
 /// Sends all that is owed without waiting, for a limiter that is being dropped.
-pub(super) fn pay_last(remote: &Arc<Remote>) {
-    pay(remote, || remote.ledger.overdrafts.take_due(usize::MAX, Timestamp::NEVER));
+pub(super) fn pay_last(redis: &Arc<RedisBackend>) {
+    pay(redis, || redis.ledger.overdrafts.take_due(usize::MAX, Timestamp::NEVER));
 }
 
 /// Payments that left together.
@@ -108,26 +106,26 @@ struct Batch {
 }
 
 /// Queues the instalments that `take` gives, behind any payment that is being queued.
-fn pay(remote: &Arc<Remote>, take: impl FnOnce() -> Vec<Instalment>) -> Option<Batch> {
+fn pay(redis: &Arc<RedisBackend>, take: impl FnOnce() -> Vec<Instalment>) -> Option<Batch> {
     // First, since a start takes back every instalment that is out.
-    let _ = remote.store.start();
-    let paying = remote.paying.lock();
+    let _ = redis.store.start();
+    let paying = redis.paying.lock();
     let mut instalments = take();
-    for unreachable in instalments.extract_if(.., |it| remote.store.is_down(&it.payee.digest)) {
-        remote.ledger.overdrafts.restore(&unreachable, remote.clock.now());
+    for unreachable in instalments.extract_if(.., |it| redis.store.is_down(&it.payee.digest)) {
+        redis.ledger.overdrafts.restore(&unreachable, redis.clock.now());
     }
     if instalments.is_empty() {
         return None;
     }
     let groups = instalments.iter().map(Instalment::group).collect();
-    let tickets = remote.store.submit_together(groups, remote.patience);
+    let tickets = redis.store.submit_together(groups, redis.patience);
     drop(paying);
 
     let (done, answered) = oneshot::channel();
     let batch = Batch { sent_at: Instant::now(), payments: instalments.len(), answered };
-    let unconfirmed = Unconfirmed { remote: remote.clone(), instalments: instalments.into() };
+    let unconfirmed = Unconfirmed { redis: redis.clone(), instalments: instalments.into() };
     // Unconstrained, or each hundred answers would cost a turn behind all other tasks.
-    remote.errand(tokio::task::unconstrained(async move {
+    redis.errand(tokio::task::unconstrained(async move {
         unconfirmed.hear(tickets).await;
         drop(done);
     }));
@@ -136,21 +134,19 @@ fn pay(remote: &Arc<Remote>, take: impl FnOnce() -> Vec<Instalment>) -> Option<B
 
 /// Instalments that have been sent. Those that are left when it is dropped are owed again.
 struct Unconfirmed {
-    remote: Arc<Remote>,
+    redis: Arc<RedisBackend>,
     instalments: VecDeque<Instalment>,
 }
 
 impl Unconfirmed {
     async fn hear(mut self, tickets: Vec<Ticket<Reply>>) {
-        let sent_at = self.remote.clock.now();
+        let sent_at = self.redis.clock.now();
         let mut late = Vec::new();
         for ticket in tickets {
             let delivery = ticket.await;
             let Some(instalment) = self.instalments.pop_front() else { return };
             match delivery {
-                Delivery::Answered(_) => {
-                    self.remote.ledger.overdrafts.confirm(&instalment, sent_at)
-                }
+                Delivery::Answered(_) => self.redis.ledger.overdrafts.confirm(&instalment, sent_at),
                 unanswered => {
                     self.instalments.push_back(instalment);
                     late.push(unanswered);
@@ -164,10 +160,10 @@ impl Unconfirmed {
                 Delivery::Answered(_) => instalment.note_run(),
                 Delivery::NotRun(_) => {}
                 Delivery::Lost(_) | Delivery::Late(..) => {
-                    instalment.note_lost(|| unique(&self.remote))
+                    instalment.note_lost(|| unique(&self.redis))
                 }
             }
-            self.remote.ledger.overdrafts.restore(&instalment, self.remote.clock.now());
+            self.redis.ledger.overdrafts.restore(&instalment, self.redis.clock.now());
         }
     }
 }
@@ -175,15 +171,15 @@ impl Unconfirmed {
 impl Drop for Unconfirmed {
     fn drop(&mut self) {
         for instalment in &mut self.instalments {
-            instalment.note_lost(|| unique(&self.remote));
-            self.remote.ledger.overdrafts.restore(instalment, self.remote.clock.now());
+            instalment.note_lost(|| unique(&self.redis));
+            self.redis.ledger.overdrafts.restore(instalment, self.redis.clock.now());
         }
     }
 }
 
-fn unique(remote: &Remote) -> String {
+fn unique(redis: &RedisBackend) -> String {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    format!("{:016x}:{}", remote.instance, NEXT.fetch_add(1, Relaxed))
+    format!("{:016x}:{}", redis.instance, NEXT.fetch_add(1, Relaxed))
 }
 
 /// Keeps so few payments under way that requests do not queue behind them in Redis, and so

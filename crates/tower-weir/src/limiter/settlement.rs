@@ -12,11 +12,15 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::oneshot;
 
 use super::{
-    Bucket, Check, Fallback,
-    ledger::{Debt, Draw, Payee, Spending},
+    bucket::{Bucket, Fallback},
+    cache::{
+        dues::Payee,
+        tab::{Debt, Spending},
+        tables::Draw,
+    },
+    check::{input::Check, outcome::Outcome},
     payer,
-    remote::Remote,
-    ruling::Ruling,
+    redis_backend::RedisBackend,
 };
 use crate::{
     Source, StoreError,
@@ -26,7 +30,7 @@ use crate::{
 
 /// What became of one entry of a call that was not answered in time.
 #[derive(Default)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     #[default]
     NotSent,
     Ended(Ending),
@@ -34,7 +38,7 @@ pub(super) enum Fate {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     /// It took its tokens from this level.
     Took(Level),
     TookNothing,
@@ -43,7 +47,7 @@ pub(super) enum Ending {
 
 impl Fate {
     /// The reply, or else the error and the fate of each of the call's `entries`.
-    pub(super) fn of(
+    pub(crate) fn of(
         delivery: Delivery<Reply>,
         entries: usize,
     ) -> Result<Reply, (StoreError, Vec<Self>)> {
@@ -71,110 +75,125 @@ impl Ending {
     }
 }
 
-/// Books a check that the fallback admitted, of a request that went ahead.
-pub(super) fn spent(remote: &Arc<Remote>, payee: Payee, check: &Check, share: u32, fate: Fate) {
-    let (quota, at) = (check.bucket.quota, remote.clock.now());
+/// Backend a check that the fallback admitted, of a request that went ahead.
+pub(crate) fn spent(
+    redis: &Arc<RedisBackend>,
+    payee: Payee,
+    check: &Check,
+    share: u32,
+    fate: Fate,
+) {
+    let (quota, at) = (check.bucket.quota, redis.clock.now());
     let spending = Spending { debt: Debt::Admitted, quota, share, tokens: check.cost, at };
     let ending = match fate {
-        Fate::NotSent => return remote.ledger.owe(&payee, &spending, at),
-        Fate::Ended(ending) => return owe_unless_taken(remote, &payee, &spending, ending),
+        Fate::NotSent => return redis.ledger.owe(&payee, &spending, at),
+        Fate::Ended(ending) => return owe_unless_taken(redis, &payee, &spending, ending),
         Fate::Late(ending) => ending,
     };
-    remote.ledger.await_call(&payee, check.cost, at);
-    let (books, check) = (remote.clone(), check.clone());
-    remote.errand(async move {
+    redis.ledger.await_call(&payee, check.cost, at);
+    let (backend, check) = (redis.clone(), check.clone());
+    redis.errand(async move {
         let ending = ending.await;
-        let (now, whole) = (books.clock.now(), check.op());
-        let withdrawn = books.ledger.end_call(&payee, check.cost, now);
+        let (now, whole) = (backend.clock.now(), check.op());
+        let withdrawn = backend.ledger.end_call(&payee, check.cost, now);
         let tokens = check.cost - withdrawn;
         if let Ending::Took(_) = ending {
-            books.ledger.note_paid(payee.id(), &Op { cost: tokens, ..whole }, now);
+            backend.ledger.note_paid(payee.id(), &Op { cost: tokens, ..whole }, now);
         }
-        owe_unless_taken(&books, &payee, &Spending { tokens, ..spending }, ending);
-        refund_if_taken(&books, payee, &check, withdrawn, ending);
+        owe_unless_taken(&backend, &payee, &Spending { tokens, ..spending }, ending);
+        refund_if_taken(&backend, payee, &check, withdrawn, ending);
     });
 }
 
-/// Books a check whose request did not go ahead.
-pub(super) fn not_spent(remote: &Arc<Remote>, client: ClientId, check: &Check, fate: Fate) {
+/// Backend a check whose request did not go ahead.
+pub(crate) fn not_spent(redis: &Arc<RedisBackend>, client: ClientId, check: &Check, fate: Fate) {
     let Fate::Late(ending) = fate else { return };
-    let (books, payee, check) =
-        (remote.clone(), remote.payee(client, &check.bucket), check.clone());
-    remote.errand(async move { refund_if_taken(&books, payee, &check, check.cost, ending.await) });
+    let (backend, payee, check) =
+        (redis.clone(), redis.payee(client, &check.bucket), check.clone());
+    redis.errand(async move { refund_if_taken(&backend, payee, &check, check.cost, ending.await) });
 }
 
 /// Owes a counter the cost of a check that it denied.
 ///
 /// The denial that takes it over its limit changes other instances' answers, and so is paid at
 /// once. Those that follow change none, and wait for the payer: a flood stays out of Redis.
-pub(super) fn denied(remote: &Arc<Remote>, client: ClientId, check: &Check, ruling: &Ruling) {
-    let (bucket, at) = (&check.bucket, remote.clock.now());
-    let (payee, quota) = (remote.payee(client, bucket), bucket.quota);
+pub(crate) fn denied(
+    redis: &Arc<RedisBackend>,
+    client: ClientId,
+    check: &Check,
+    outcome: &Outcome,
+) {
+    let (bucket, at) = (&check.bucket, redis.clock.now());
+    let (payee, quota) = (redis.payee(client, bucket), bucket.quota);
     let spending = Spending { debt: Debt::Charged, quota, share: 1, tokens: check.cost, at };
-    remote.ledger.owe(&payee, &spending, at);
-    if ruling.source == Source::Fallback || remote.store.is_down(&payee.digest) {
-        charge_allowance(remote, &payee, bucket, Op::new(quota, Action::Charge, check.cost));
-    } else if ruling.level.used <= quota.burst {
-        payer::pay_ahead(remote, payee.id());
+    redis.ledger.owe(&payee, &spending, at);
+    if outcome.source == Source::Fallback || redis.store.is_down(&payee.digest) {
+        charge_allowance(redis, &payee, bucket, Op::new(quota, Action::Charge, check.cost));
+    } else if outcome.level.used <= quota.burst {
+        payer::pay_ahead(redis, payee.id());
     }
 }
 
 /// Charges Redis, or owes it the charge. The receiver is ready within the timeout.
-pub(super) fn charge(
-    remote: &Arc<Remote>,
+pub(crate) fn charge(
+    redis: &Arc<RedisBackend>,
     client: ClientId,
     bucket: &Bucket,
     op: Op,
 ) -> oneshot::Receiver<()> {
     let (done, receiver) = oneshot::channel();
-    let (payee, quota, at) = (remote.payee(client, bucket), bucket.quota, remote.clock.now());
+    let (payee, quota, at) = (redis.payee(client, bucket), bucket.quota, redis.clock.now());
     let is_charge = op.action == Action::Charge || op.is_owed_in_full();
     let debt = if is_charge { Debt::Charged } else { Debt::Admitted };
     let spending = Spending { debt, quota, share: 1, tokens: op.cost, at };
-    if remote.store.is_down(&payee.digest) {
-        charge_allowance(remote, &payee, bucket, op);
-        remote.ledger.owe(&payee, &spending, at);
+    if redis.store.is_down(&payee.digest) {
+        charge_allowance(redis, &payee, bucket, op);
+        redis.ledger.owe(&payee, &spending, at);
         return receiver;
     }
-    payer::pay_ahead(remote, payee.id());
-    let ticket = remote.store.submit(payee.group(op), remote.timeout);
-    let (books, bucket) = (remote.clone(), bucket.clone());
-    remote.errand(async move {
+    payer::pay_ahead(redis, payee.id());
+    let ticket = redis.store.submit(payee.group(op), redis.timeout);
+    let (backend, bucket) = (redis.clone(), bucket.clone());
+    redis.errand(async move {
         let delivery = ticket.await;
         let Some(error) = delivery.error() else { return };
-        books.note_failure(&payee.digest, error);
-        charge_allowance(&books, &payee, &bucket, op);
+        backend.note_failure(&payee.digest, error);
+        charge_allowance(&backend, &payee, &bucket, op);
         let _ = done.send(());
         let ending = Ending::of(&delivery.final_word().await, 0);
-        owe_unless_taken(&books, &payee, &spending, ending);
+        owe_unless_taken(&backend, &payee, &spending, ending);
     });
     receiver
 }
 
-fn charge_allowance(remote: &Remote, payee: &Payee, bucket: &Bucket, op: Op) {
+fn charge_allowance(redis: &RedisBackend, payee: &Payee, bucket: &Bucket, op: Op) {
     if matches!(bucket.fallback, Fallback::Local | Fallback::Split) {
-        let price = op.cost.saturating_mul(remote.share(bucket).into()).min(MAX_DEBT);
+        let price = op.cost.saturating_mul(redis.share(bucket).into()).min(MAX_DEBT);
         let op = Op { cost: price, ..op };
-        remote
-            .ledger
-            .spend(&[Draw { id: payee.id(), op, quota: bucket.quota }], remote.clock.now());
+        redis.ledger.spend(&[Draw { id: payee.id(), op, quota: bucket.quota }], redis.clock.now());
     }
 }
 
-fn owe_unless_taken(remote: &Remote, payee: &Payee, spending: &Spending, ending: Ending) {
+fn owe_unless_taken(redis: &RedisBackend, payee: &Payee, spending: &Spending, ending: Ending) {
     match ending {
         Ending::Took(_) => return,
-        Ending::TookNothing => remote.ledger.owe(payee, spending, remote.clock.now()),
-        Ending::Lost => remote.ledger.owe_unsure(payee, spending, remote.clock.now()),
+        Ending::TookNothing => redis.ledger.owe(payee, spending, redis.clock.now()),
+        Ending::Lost => redis.ledger.owe_unsure(payee, spending, redis.clock.now()),
     }
-    remote.dues_added.notify_one();
+    redis.dues_added.notify_one();
 }
 
-fn refund_if_taken(remote: &Arc<Remote>, payee: Payee, check: &Check, tokens: u64, ending: Ending) {
+fn refund_if_taken(
+    redis: &Arc<RedisBackend>,
+    payee: Payee,
+    check: &Check,
+    tokens: u64,
+    ending: Ending,
+) {
     if let Ending::Took(found) = ending
         && tokens > 0
     {
-        let refund = Ruling::of(check, Source::Redis, 1, found, true).refund(check);
-        drop(payer::refund(remote, payee, Op { cost: tokens, ..refund }));
+        let refund = Outcome::of(check, Source::Redis, 1, found, true).refund(check);
+        drop(payer::refund(redis, payee, Op { cost: tokens, ..refund }));
     }
 }

@@ -3,8 +3,8 @@
 //! Both do one thing. A group of operations goes in, and the levels that it
 //! found come out.
 
+mod callers;
 mod clock;
-mod door;
 mod down;
 mod gathering;
 mod group;
@@ -23,8 +23,8 @@ mod slot;
 mod table;
 mod ticket;
 
+pub(crate) use callers::{Callers, Closer};
 pub(crate) use clock::Clock;
-pub(crate) use door::{Door, Doorman};
 pub(crate) use down::DownStore;
 pub(crate) use group::{Group, MAX_GROUP, Reply};
 pub(crate) use health::Board;

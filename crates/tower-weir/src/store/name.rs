@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     ConfigError, Source,
-    telemetry::{DecisionCounters, Outcome},
+    telemetry::{DecisionCounters, OutcomeLabel},
 };
 
 const MAX_LEN: usize = 64;
@@ -91,7 +91,7 @@ impl Name {
         self.inner().counters.count_blocked(&self.inner().text);
     }
 
-    pub(crate) fn count(&self, outcome: Outcome, source: Source) {
+    pub(crate) fn count(&self, outcome: OutcomeLabel, source: Source) {
         self.inner().counters.count(&self.inner().text, outcome, source);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{ClientId, Digest, Doorman, Group, Name, Reply, Script, Ticket};
+use super::{ClientId, Closer, Digest, Group, Name, Reply, Script, Ticket};
 use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Skew, Timestamp},
@@ -34,8 +34,8 @@ pub(crate) trait SharedStore: Send + Sync {
 
     /// Queues a plain take that is to be run once for each caller that comes through its door in
     /// time. The reply is that of the first. A store may shut the door at once.
-    fn submit_open(&self, group: Group, doorman: Doorman, deadline: Duration) -> Ticket<Reply> {
-        drop(doorman);
+    fn submit_open(&self, group: Group, closer: Closer, deadline: Duration) -> Ticket<Reply> {
+        drop(closer);
         self.submit(group, deadline)
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    parcel::Parcel,
+    request::Request,
     transport::{Call, Job, Sharing},
 };
 use crate::{
@@ -29,19 +29,19 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    pub(super) fn leader<'a>(&self, jobs: &'a [Job<Parcel>]) -> &'a Job<Parcel> {
+    pub(super) fn leader<'a>(&self, jobs: &'a [Job<Request>]) -> &'a Job<Request> {
         &jobs[usize::from(self.jobs[0])]
     }
 
     pub(super) fn members<'a>(
         &self,
-        jobs: &'a [Job<Parcel>],
-    ) -> impl Iterator<Item = &'a Job<Parcel>> {
+        jobs: &'a [Job<Request>],
+    ) -> impl Iterator<Item = &'a Job<Request>> {
         self.jobs.iter().map(|job| &jobs[usize::from(*job)])
     }
 
     /// How often its group is to be run.
-    pub(super) fn callers(&self, jobs: &[Job<Parcel>]) -> u16 {
+    pub(super) fn callers(&self, jobs: &[Job<Request>]) -> u16 {
         self.members(jobs).map(|job| job.call.callers()).sum()
     }
 }
@@ -56,7 +56,7 @@ pub(crate) struct Run {
     pub(super) exclusive: bool,
 }
 
-fn folds_into(job: &Job<Parcel>, leader: &Job<Parcel>) -> bool {
+fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
     let plain = |action| action == Action::Take { max_wait: Micros::ZERO };
     job.call.group == leader.call.group
         && (job.asking, job.alone) == (leader.asking, leader.alone)
@@ -64,20 +64,20 @@ fn folds_into(job: &Job<Parcel>, leader: &Job<Parcel>) -> bool {
 }
 
 /// What groups must have in common to share a run, if anything.
-fn place(parcel: &Parcel, sharing: Sharing) -> Option<u128> {
+fn place(request: &Request, sharing: Sharing) -> Option<u128> {
     let number = match sharing {
         Sharing::All => return None,
-        Sharing::Tag if parcel.gathered_slot.is_none() => {
-            u128::from_le_bytes(*parcel.group.digest.as_bytes().first_chunk()?)
+        Sharing::Tag if request.gathered_slot.is_none() => {
+            u128::from_le_bytes(*request.group.digest.as_bytes().first_chunk()?)
         }
         // A gathered slot has one tag.
-        Sharing::Slot | Sharing::Tag => parcel.slot().number() as u128,
+        Sharing::Slot | Sharing::Tag => request.slot().number() as u128,
     };
     Some(number.wrapping_mul(SPREAD))
 }
 
 /// One identity's jobs keep their order: a job folds only into its identity's latest.
-pub(super) fn runs(jobs: &[Job<Parcel>], sharing: Sharing) -> Vec<Run> {
+pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     // The last job needs no index, and an empty map allocates nothing.
     let indexed = jobs.len() - 1;

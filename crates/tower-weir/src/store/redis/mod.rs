@@ -1,12 +1,12 @@
 //! Buckets in Redis: a single server, a Cluster, or a primary found through Sentinel.
 //!
-//! `store` puts groups, each in a `parcel`, on the `transport`. `batch` sorts those that have queued
+//! `store` puts groups, each in a `request`, on the `transport`. `batch` sorts those that have queued
 //! into runs of `bucket.lua`, and `protocol` writes these and reads their replies,
 //! in the wire format of `script`.
 
 mod batch;
-mod parcel;
 mod protocol;
+mod request;
 mod script;
 mod store;
 mod transport;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{
     batch::{self, Fold, Run},
-    parcel::{Parcel, answer_script},
+    request::{Request, answer_script},
     script::{self, Found},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
@@ -36,17 +36,17 @@ pub(super) struct BucketProtocol {
 }
 
 impl Protocol for BucketProtocol {
-    type Call = Parcel;
+    type Call = Request;
     type Packing = Vec<Run>;
 
     /// A charge to a bucket that is full again, and so expires, at once.
-    fn probe(&self, number: u32) -> Parcel {
+    fn probe(&self, number: u32) -> Request {
         let digest = Digest::of_bits(&u128::from(number).to_le_bytes());
         let op = Op::new(Quota::per_second(1_000_000), Action::Charge, 1);
-        Parcel::new(Group::of_one(digest, None, self.probe_name.clone(), op), &self.keys)
+        Request::new(Group::of_one(digest, None, self.probe_name.clone(), op), &self.keys)
     }
 
-    fn pack(&self, jobs: &[Job<Parcel>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
+    fn pack(&self, jobs: &[Job<Request>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
         let runs = batch::runs(jobs, dialect.sharing);
         let may_be_proxy = dialect.sharing == Sharing::Tag;
         let scripts_needed = if may_be_proxy { SCRIPTS_FOR_A_PROXY } else { 1 };
@@ -100,7 +100,7 @@ impl Protocol for BucketProtocol {
     fn unpack(
         &self,
         runs: Vec<Run>,
-        jobs: &mut [Job<Parcel>],
+        jobs: &mut [Job<Request>],
         arrival: Arrival<'_>,
         dialect: &mut Dialect,
     ) -> Vec<(usize, Refusal)> {
@@ -165,7 +165,7 @@ impl BucketProtocol {
     fn observe(
         &self,
         fold: &Fold,
-        jobs: &[Job<Parcel>],
+        jobs: &[Job<Request>],
         found: &[Found],
         heard_at: Timestamp,
         round_trip: Micros,
@@ -201,7 +201,7 @@ impl BucketProtocol {
 }
 
 /// Each job sees the level that the ones folded ahead of it left.
-fn answer(fold: &Fold, jobs: &mut [Job<Parcel>], found: &[Found]) {
+fn answer(fold: &Fold, jobs: &mut [Job<Request>], found: &[Found]) {
     let admitted = u64::from(found[0].admitted);
     let mut ahead = 0;
     for &job in &fold.jobs {
@@ -215,7 +215,7 @@ fn answer(fold: &Fold, jobs: &mut [Job<Parcel>], found: &[Found]) {
 }
 
 /// It is not told to the transport, which would open the breaker for every limit.
-fn refuse_places(fold: &Fold, jobs: &mut [Job<Parcel>]) {
+fn refuse_places(fold: &Fold, jobs: &mut [Job<Request>]) {
     let cause = "a concurrent limit needs the ACL +zadd +zcard +zrem +zremrangebyscore +pexpireat";
     telemetry::redis_error(Fault::NoPerm);
     for &job in &fold.jobs {

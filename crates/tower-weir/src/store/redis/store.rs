@@ -11,14 +11,14 @@ use std::{
 use futures_util::future::BoxFuture;
 
 use super::{
-    parcel::Parcel,
     protocol::BucketProtocol,
+    request::Request,
     transport::{Settings, Transport},
 };
 use crate::{
     StoreError,
     store::{
-        Clock, Companion, Digest, Doorman, Group, Keys, Observer, Reply, Script, ScriptReply,
+        Clock, Closer, Companion, Digest, Group, Keys, Observer, Reply, Script, ScriptReply,
         SharedStore, Ticket,
     },
 };
@@ -70,16 +70,16 @@ impl SharedStore for RedisStore {
 
     fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
         let only_takes = group.only_takes();
-        let ticket = self.transport.submit(Parcel::new(group, &self.keys), deadline);
+        let ticket = self.transport.submit(Request::new(group, &self.keys), deadline);
         if !only_takes {
             self.note_amendment();
         }
         ticket
     }
 
-    fn submit_open(&self, group: Group, doorman: Doorman, deadline: Duration) -> Ticket<Reply> {
-        let parcel = Parcel { doorman: Some(doorman), ..Parcel::new(group, &self.keys) };
-        self.transport.submit(parcel, deadline)
+    fn submit_open(&self, group: Group, closer: Closer, deadline: Duration) -> Ticket<Reply> {
+        let request = Request { closer: Some(closer), ..Request::new(group, &self.keys) };
+        self.transport.submit(request, deadline)
     }
 
     fn amendments(&self) -> u64 {
@@ -88,8 +88,8 @@ impl SharedStore for RedisStore {
 
     fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
         let only_takes = groups.iter().all(Group::only_takes);
-        let parcels = groups.into_iter().map(|group| Parcel::new(group, &self.keys));
-        let tickets = self.transport.submit_together(parcels.collect(), deadline);
+        let requests = groups.into_iter().map(|group| Request::new(group, &self.keys));
+        let tickets = self.transport.submit_together(requests.collect(), deadline);
         if !only_takes {
             self.note_amendment();
         }
@@ -97,8 +97,8 @@ impl SharedStore for RedisStore {
     }
 
     fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply {
-        let (parcel, mut texts) = Parcel::of_script(script, &self.keys);
-        let ticket = self.transport.submit(parcel, deadline);
+        let (request, mut texts) = Request::of_script(script, &self.keys);
+        let ticket = self.transport.submit(request, deadline);
         self.note_amendment();
         Box::pin(async move {
             ticket.await.in_time()?;

@@ -1,0 +1,119 @@
+//! Acting on a request's decisions: before the inner service, and after it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, request::Parts};
+
+use super::{Decisions, connect, fields, gate::Gate, grpc, places::Held, refusal::Denial};
+use crate::{
+    Decision, HeaderStyle, Rejection,
+    policy::{HeadersHook, Rules},
+};
+
+pub(super) enum Next {
+    Forward(OnResponse),
+    Answer(Box<Response<Bytes>>),
+}
+
+/// Acts on a request's decisions.
+#[inline]
+pub(super) fn next_step(
+    gate: &Arc<Gate>,
+    rules: &Arc<Rules>,
+    parts: &mut Parts,
+    mut all: Decisions,
+) -> Next {
+    let places = all.take_places();
+    parts.extensions.insert(all.clone());
+    let decisions = all.innermost();
+    if let Some(hook) = rules.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
+        hook(parts, decisions);
+    }
+    let Some(denial) = Denial::of(decisions) else {
+        let refundable = rules.has_refunds && grpc::content_type(&parts.headers).is_none();
+        let refunds = refundable.then(|| (gate.clone(), rules.clone()));
+        let on_headers = rules.on_headers.clone().filter(|_| !decisions.is_empty());
+        let style = rules.headers;
+        return Next::Forward(OnResponse { decisions: all, style, on_headers, refunds, places });
+    };
+    let mut response = match Rejection::of_block(decisions) {
+        Some(block) => rejected(rules, parts, block),
+        None => {
+            let mut response = denied(rules, parts, decisions, &denial);
+            fields::append(response.headers_mut(), rules.headers, decisions);
+            response
+        }
+    };
+    if let Some(hook) = &rules.on_headers {
+        hook(decisions, response.headers_mut());
+    }
+    Next::Answer(Box::new(response))
+}
+
+/// The denial in the request's protocol. Where that is a 200, the hook has no say.
+fn denied(
+    rules: &Rules,
+    parts: &Parts,
+    decisions: &[Decision],
+    denial: &Denial<'_>,
+) -> Response<Bytes> {
+    if rules.has_rpc_denials
+        && let Some(content_type) = grpc::content_type(&parts.headers)
+    {
+        return grpc::denied(denial, content_type);
+    }
+    let response = match connect::Call::of(parts).filter(|_| rules.has_rpc_denials) {
+        Some(call @ connect::Call::Stream(_)) => return call.denied(denial),
+        Some(call) => call.denied(denial),
+        None => match &rules.denied {
+            Some(form) => denial.to_custom(form, &parts.headers),
+            None => denial.to_http(),
+        },
+    };
+    let Some(hook) = &rules.on_denied else { return response };
+    let mut response = hook(parts, decisions, response);
+    denial.add_retry_after(response.headers_mut());
+    response
+}
+
+/// The 400, 403 or 500 in the request's protocol.
+#[cold]
+pub(super) fn rejected(rules: &Rules, parts: &Parts, rejection: Rejection) -> Response<Bytes> {
+    if !rules.has_rpc_denials {
+        return rejection.into();
+    }
+    match (grpc::content_type(&parts.headers), connect::Call::of(parts)) {
+        (Some(content_type), _) => grpc::rejected(&rejection, content_type),
+        (None, Some(call)) => call.rejected(&rejection),
+        (None, None) => rejection.into(),
+    }
+}
+
+/// What is left to do once the inner service has answered.
+pub(super) struct OnResponse {
+    decisions: Decisions,
+    style: HeaderStyle,
+    on_headers: Option<HeadersHook>,
+    refunds: Option<(Arc<Gate>, Arc<Rules>)>,
+    /// They go on with the response's body.
+    pub(super) places: Option<Held>,
+}
+
+impl OnResponse {
+    pub(super) fn apply<R>(self, response: &mut Response<R>) {
+        let decisions = self.decisions.innermost();
+        if let Some((gate, rules)) = &self.refunds {
+            for decision in decisions {
+                if rules.refunds(decision.bucket(), response.status()) {
+                    gate.limiter.refund(decision);
+                }
+            }
+        }
+        fields::append(response.headers_mut(), self.style, decisions);
+        if let Some(hook) = &self.on_headers {
+            hook(decisions, response.headers_mut());
+        }
+        self.decisions.recycle();
+    }
+}

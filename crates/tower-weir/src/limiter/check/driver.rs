@@ -1,0 +1,172 @@
+//! Taking an admission to its end, or putting the books right if it is dropped first.
+
+use std::{borrow::Borrow, mem, ops::ControlFlow, pin::pin, sync::Arc};
+
+use futures_util::FutureExt;
+use smallvec::smallvec;
+
+use super::{
+    attempt::Attempt,
+    decision::{Decision, DecisionList},
+    finish,
+    input::Checks,
+    outcome::Outcome,
+    recording::record,
+    shortcut::{Undecided, Way, decide_at_once},
+    steps::{Step, Work},
+};
+use crate::{
+    Source,
+    limiter::{core::Core, rules::refresh, waiting::queueing},
+};
+
+/// One request's way to its decisions. It is large, so it is begun in place.
+pub(crate) struct Admission<C: Borrow<Arc<Core>>> {
+    core: C,
+    work: Work,
+    step: Step,
+}
+
+impl<'a> Admission<&'a Arc<Core>> {
+    #[inline]
+    pub(crate) fn new(core: &'a Arc<Core>) -> Self {
+        Self { core, work: Work::default(), step: Step::Finish }
+    }
+
+    /// Goes as far as it can without waiting. Says whether that filled in `decisions`.
+    /// If not, [`finish`](Self::finish) will.
+    #[inline]
+    pub(crate) fn begin(&mut self, checks: &mut Checks, decisions: &mut DecisionList) -> bool {
+        if checks.len() != 1 {
+            self.screen(checks);
+        } else {
+            match decide_at_once(self.core, checks.swap_remove(0)) {
+                ControlFlow::Break(decision) => {
+                    decisions.push(decision);
+                    return true;
+                }
+                ControlFlow::Continue(undecided) => self.take_up(undecided),
+            }
+        }
+        let is_decided = matches!(self.step, Step::Finish) && self.work.unconfirmed.is_none();
+        if is_decided {
+            finish::decisions(self.core, &mut self.work.attempts, decisions);
+        }
+        is_decided
+    }
+
+    /// Goes on with a lone check from where the shortcut left it.
+    #[inline(always)]
+    pub(crate) fn take_up(&mut self, Undecided { check, way }: Undecided) {
+        match way {
+            Way::Screen => self.screen(&mut smallvec![check]),
+            Way::Seated(client, seat) => {
+                self.work.attempts.push(Attempt::new(check, client));
+                self.work.round.take_seat(seat);
+                self.step = Step::Ask;
+            }
+            Way::Ask(client, now) => {
+                self.work.attempts.push(Attempt::new(check, client));
+                self.work.round.allow_party();
+                self.step = self.work.next(self.core, || now);
+            }
+        }
+    }
+
+    fn screen(&mut self, checks: &mut Checks) {
+        let now = self.core.clock.now();
+        for check in checks.iter() {
+            self.core.instances.note_use(check.bucket.fallback, now);
+        }
+        if !checks.is_empty() && refresh::tend(&self.core.rulebook, self.core.backend.redis(), now)
+        {
+            self.work.unconfirmed = Some(Box::new((checks.clone(), now)));
+        }
+        self.work.screen(self.core, checks, now);
+        self.step = self.work.next(self.core, || now);
+        // An overdraft is a choice not to wait for Redis, and that goes for the rules too.
+        let is_advanced = |attempt: &Attempt| {
+            attempt.outcome().is_some_and(|outcome| outcome.source == Source::Overdraft)
+        };
+        if self.work.attempts.iter().all(is_advanced) {
+            self.work.unconfirmed = None;
+        }
+    }
+
+    /// The rest of it, in a form that borrows nothing.
+    #[inline]
+    pub(crate) fn detach(&mut self) -> Admission<Arc<Core>> {
+        Admission { core: self.core.clone(), work: mem::take(&mut self.work), step: self.step }
+    }
+}
+
+impl<C: Borrow<Arc<Core>>> Admission<C> {
+    pub(crate) fn may_wait_for_tokens(&self) -> bool {
+        self.work.attempts.iter().any(|attempt| attempt.check.may_wait())
+    }
+
+    /// The decision of a lone check that has a seat in a party, if Redis answers in time. In any
+    /// other case it is left to [`finish`](Self::finish).
+    #[inline]
+    pub(crate) async fn finish_seated(&mut self) -> Option<Decision> {
+        let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
+
+        let (found, admitted) = work.round.seat()?.answer().await?;
+        work.round.leave_seat();
+        let Attempt { check, client, .. } = work.attempts.pop()?;
+        let outcome = Outcome::of(&check, Source::Redis, 1, found, admitted);
+        let decision = Decision::new(check, outcome);
+        record(core, client, &decision, || core.clock.now());
+        Some(decision)
+    }
+
+    pub(crate) async fn finish(&mut self, decisions: &mut DecisionList) {
+        let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
+        loop {
+            match (self.step, core.backend.redis()) {
+                (Step::Ask, Some(redis)) => {
+                    work.round.send(redis, &mut work.attempts);
+                    let received = {
+                        let receiving = pin!(work.round.receive(redis, &mut work.attempts));
+                        redis.wait("check", receiving).await
+                    };
+                    if let Err(error) = received {
+                        work.round.give_up(redis, &mut work.attempts, &error);
+                    }
+                    work.round.fall_back(core, &mut work.attempts);
+                }
+                _ if work.unconfirmed.is_some() => Box::pin(work.confirm(core)).await,
+                (Step::Wait(wait), _) => {
+                    let client = queueing::client(core, &work.attempts);
+                    let sat_out =
+                        Box::pin(core.waiting_room.wait(client, wait.to_duration())).await;
+                    work.end_wait(core, sat_out);
+                }
+                (Step::Look, _) => Box::pin(work.look(core)).await,
+                _ => return finish::decisions(core, &mut work.attempts, decisions),
+            }
+            self.step = work.next(core, || core.clock.now());
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        let (core, work): (&Arc<Core>, _) = (self.core.borrow(), mem::take(&mut self.work));
+        let owned = core.clone();
+        let abandon = async move { work.abandon(&owned).await };
+        match core.backend.redis() {
+            Some(redis) => redis.errand(abandon),
+            // In memory there is nothing to wait for.
+            None => _ = abandon.now_or_never(),
+        }
+    }
+}
+
+impl<C: Borrow<Arc<Core>>> Drop for Admission<C> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.work.attempts.is_empty() {
+            self.abandon();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Ending an admission: the books are put right, and attempts become decisions.
+
+use std::mem;
+
+use super::{
+    attempt::{Attempt, Attempts, State, is_denied},
+    decision::{Decision, DecisionList},
+    outcome::{Outcome, Status},
+    recording::record,
+};
+use crate::{
+    Source,
+    bucket::Level,
+    limiter::{
+        backend::{Backend, Receipt},
+        core::Core,
+        settlement,
+    },
+};
+
+#[inline]
+pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut DecisionList) {
+    let denied = is_denied(attempts);
+    if denied {
+        release_all(core, attempts);
+    } else {
+        keep_all(&core.backend, attempts);
+    }
+    for attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
+        let outcome = attempt.outcome().copied().unwrap_or_else(|| unreached(core, &attempt));
+        let decision = Decision::new(attempt.check, outcome).holding(attempt.place);
+        if !denied || decision.denies() {
+            record(core, attempt.client, &decision, || core.clock.now());
+        }
+        decisions.push(decision);
+    }
+}
+
+/// The request goes ahead, so what the fallback admitted is owed.
+#[inline]
+fn keep_all(backend: &Backend, attempts: &mut [Attempt]) {
+    let Some(redis) = backend.redis() else { return };
+    for attempt in attempts.iter_mut().filter(|attempt| !attempt.is_for_a_place()) {
+        let Some(&outcome) = attempt.outcome().filter(|outcome| outcome.source == Source::Fallback)
+        else {
+            continue;
+        };
+        let fate = mem::take(&mut attempt.fate);
+        if outcome.holds_tokens(&attempt.check) {
+            let payee = redis.payee(attempt.client, &attempt.check.bucket);
+            settlement::spent(redis, payee, &attempt.check, outcome.share, fate);
+        } else {
+            settlement::not_spent(redis, attempt.client, &attempt.check, fate);
+        }
+    }
+}
+
+pub(crate) fn release_all(core: &Core, attempts: &mut [Attempt]) {
+    for attempt in attempts {
+        release(core, attempt, Status::Fits);
+    }
+}
+
+/// Gives back what an attempt holds, or what its late call may yet take. If it held
+/// tokens, it is judged anew.
+pub(crate) fn release(core: &Core, attempt: &mut Attempt, status: Status) -> Option<Receipt> {
+    if let Some(redis) = core.backend.redis() {
+        settlement::not_spent(redis, attempt.client, &attempt.check, mem::take(&mut attempt.fate));
+    }
+    attempt.place = None;
+    let outcome = *attempt.outcome().filter(|outcome| outcome.status == Status::Taken)?;
+    attempt.state = State::Decided(outcome.undone(&attempt.check, status));
+    let give_back =
+        || core.backend.give_back(attempt.client, &attempt.check, &outcome, core.clock.now());
+    (outcome.holds_tokens(&attempt.check) && !attempt.is_for_a_place()).then(give_back)
+}
+
+/// What to report of a limit that a denied request never got to.
+fn unreached(core: &Core, attempt: &Attempt) -> Outcome {
+    let level = match attempt.is_for_a_place() {
+        true => Level::full(core.clock.now()).with_used(core.holders.holding(attempt.id())),
+        false => core.backend.estimate(attempt.client, &attempt.check, core.clock.now()),
+    };
+    match core.backend {
+        Backend::Memory(_) => Outcome::of(&attempt.check, Source::Memory, 1, level, false),
+        // An estimate may be old, and so is no ground for a longer `Retry-After`.
+        Backend::Redis(_) => Outcome::declared(Status::Fits, Source::Cache, level),
+    }
+}

@@ -1,0 +1,74 @@
+//! Deciding a lone check with no working state.
+//!
+//! Most requests have one plain check. In memory, in a flood or on overdraft, making an
+//! [`Admission`](super::Admission) and dropping it would be a good part of its time.
+
+use std::ops::ControlFlow;
+
+use super::{
+    decision::Decision,
+    input::Check,
+    outcome::{Outcome, Status},
+    recording::record,
+    shared_call::{self, Seat},
+};
+use crate::{
+    Source,
+    bucket::Timestamp,
+    limiter::{backend::Backend, cache::view::Forecast, core::Core, overdraft},
+    store::ClientId,
+};
+
+/// A check that needs an admission after all, and what has been found out about it.
+pub(crate) struct Undecided {
+    pub(super) check: Check,
+    pub(super) way: Way,
+}
+
+pub(super) enum Way {
+    /// It is not plain, so it takes every step.
+    Screen,
+    Seated(ClientId, Seat),
+    Ask(ClientId, Timestamp),
+}
+
+#[inline(always)]
+pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision, Undecided> {
+    let now = core.clock.now();
+    let is_plain = !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
+        && check.ban_at_stake().is_none()
+        && core.rulebook.is_silent_on(&check.bucket.name, now);
+    if !is_plain {
+        return ControlFlow::Continue(Undecided { check, way: Way::Screen });
+    }
+    let client = core.client(&check.bucket);
+    if let Some(redis) = core.backend.redis()
+        && let Some(seat) = shared_call::join(redis, client.bucket(&check.bucket.name), &check, now)
+    {
+        return ControlFlow::Continue(Undecided { check, way: Way::Seated(client, seat) });
+    }
+    let Some(outcome) = rule(core, client, &check, now) else {
+        return ControlFlow::Continue(Undecided { check, way: Way::Ask(client, now) });
+    };
+    let decision = Decision::new(check, outcome);
+    record(core, client, &decision, || now);
+    ControlFlow::Break(decision)
+}
+
+#[inline(always)]
+fn rule(core: &Core, client: ClientId, check: &Check, now: Timestamp) -> Option<Outcome> {
+    let (id, op) = (client.bucket(&check.bucket.name), check.op());
+    match &core.backend {
+        Backend::Memory(store) => {
+            let (found, admitted) = store.run_one(id, &op, now);
+            Some(Outcome::of(check, Source::Memory, 1, found, admitted))
+        }
+        Backend::Redis(redis) => match redis.ledger.known_denial(id, &op, now) {
+            Forecast::Short(level) => Some(Outcome::declared(Status::Short, Source::Cache, level)),
+            Forecast::Doubtful | Forecast::MayFit => {
+                core.instances.note_use(check.bucket.fallback, now);
+                overdraft::admit(redis, client, check, now)
+            }
+        },
+    }
+}

@@ -1,0 +1,110 @@
+//! One request's place, from asking for it until it is given up.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use super::{holders::Lease, leases};
+use crate::{
+    Source, StoreError,
+    bucket::{Level, Move},
+    limiter::{
+        bucket::Fallback,
+        check::{
+            input::Check,
+            outcome::{Outcome, Status},
+        },
+        core::Core,
+    },
+    store::{BucketId, Delivery, Digest, Group, Reply},
+};
+
+/// Dropping it frees the place, here and in Redis, whatever has become of its calls.
+pub(crate) struct Place {
+    /// No panic leaves the holders half changed.
+    core: AssertUnwindSafe<Arc<Core>>,
+    bucket: BucketId,
+    holder: u64,
+    /// Once it has been sent for.
+    sent: Option<Lease>,
+}
+
+impl Place {
+    /// Starts asking, unless `most` of this process's requests hold a place or are asking.
+    /// `digest` is `None` without Redis.
+    pub(crate) fn ask(
+        core: &Arc<Core>,
+        bucket: BucketId,
+        check: &Check,
+        digest: Option<Digest>,
+        most: u64,
+    ) -> Option<Box<Self>> {
+        let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
+        let lease = |holder| Some(Lease { bucket, holder, digest: digest?, name, quota });
+        let holder = core.holders.ask(bucket, most, lease)?;
+        Some(Box::new(Self { core: AssertUnwindSafe(core.clone()), bucket, holder, sent: None }))
+    }
+
+    /// The call that asks Redis.
+    pub(crate) fn entry(&mut self) -> Option<Group> {
+        self.sent = self.core.holders.send(self.bucket, self.holder);
+        self.sent.as_ref().map(|lease| lease.group(Move::Enter))
+    }
+
+    /// Rules as Redis did, if it answered in time.
+    pub(crate) fn hear(
+        &self,
+        check: &Check,
+        delivery: Delivery<Reply>,
+    ) -> Result<Outcome, StoreError> {
+        let (core, now) = (&self.core, self.core.clock.now());
+        match delivery {
+            Delivery::Answered(Reply { admitted, found }) => {
+                core.holders.hear(self.bucket, self.holder, found[0].used, admitted, now);
+                Ok(Outcome::of(check, Source::Redis, 1, found[0], admitted))
+            }
+            Delivery::NotRun(error) | Delivery::Lost(error) => Err(error),
+            Delivery::Late(error, ticket) => {
+                if let Some((redis, lease)) = core.backend.redis().zip(self.sent.clone()) {
+                    let keeper = redis.clone();
+                    redis.errand(async move {
+                        ticket.await.final_word().await;
+                        leases::leave_if_gone(&keeper, lease);
+                    });
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Rules by this process's own holders: as the memory store, or as the fallback.
+    pub(crate) fn decide_here(&self, check: &Check) -> Outcome {
+        let (core, now) = (&self.core, self.core.clock.now());
+        let (source, fallback, share) = match core.backend.redis() {
+            Some(redis) => (Source::Fallback, check.bucket.fallback, redis.share(&check.bucket)),
+            None => (Source::Memory, Fallback::Local, 1),
+        };
+        let mut outcome = Outcome::declared(Status::Unavailable, source, Level::full(now));
+        core.holders.decide(self.bucket, self.holder, now, |own, others| {
+            // As with tokens, a share is the whole at `share` times the price.
+            let used = (own * u64::from(share)).max(own + others);
+            let found = Level::full(now).with_used(used);
+            outcome = match fallback {
+                Fallback::Deny => outcome,
+                Fallback::Allow => Outcome::of(check, source, 1, found, true),
+                _ => {
+                    Outcome::of(check, source, share, found, check.op_on_share(share).fits(&found))
+                }
+            };
+            outcome.status == Status::Taken
+        });
+        outcome
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let lease = self.core.holders.remove(self.bucket, self.holder);
+        if let Some((redis, lease)) = self.core.backend.redis().zip(lease) {
+            leases::leave(redis, lease);
+        }
+    }
+}

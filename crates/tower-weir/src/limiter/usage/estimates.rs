@@ -1,0 +1,108 @@
+//! Costs that were taken as estimates, and putting them right.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    bucket::{Action, MAX_DEBT, Op, Timestamp},
+    limiter::{
+        backend::Backend,
+        check::{input::Check, outcome::Outcome},
+    },
+    store::ClientId,
+};
+
+/// What one decision has taken so far. Its refund and its reservations all go by
+/// this, so together they give back no more than that. Nor do they give back what was
+/// charged above the estimate, since the bound on debt may have cut that short.
+pub(crate) struct Taken(AtomicU64);
+
+impl Taken {
+    /// More than any cost.
+    const REFUNDED: u64 = u64::MAX;
+
+    pub(crate) fn new(cost: u64) -> Self {
+        Self(cost.into())
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Gives what there is to refund, the first time.
+    pub(crate) fn refund(&self) -> Option<u64> {
+        self.replace(Self::REFUNDED)
+    }
+
+    /// Gives the cost that it had, unless it has been refunded, which is final.
+    fn replace(&self, cost: u64) -> Option<u64> {
+        self.0.fetch_update(Relaxed, Relaxed, |old| (old != Self::REFUNDED).then_some(cost)).ok()
+    }
+}
+
+pub(crate) struct Estimate {
+    pub(crate) client: ClientId,
+    pub(crate) check: Check,
+    pub(crate) outcome: Outcome,
+    pub(crate) taken: Arc<Taken>,
+    /// On the process's clock, and no earlier than its tokens were due.
+    pub(crate) opened: Timestamp,
+    /// The last that was set.
+    pub(crate) true_cost: Mutex<Option<u64>>,
+}
+
+impl Estimate {
+    /// Charges or refunds the difference to the true cost, if one has been set.
+    pub(crate) fn settle(&self, backend: &Backend, now: Timestamp) {
+        // Held to the end, so that an older cost is never settled after a newer one.
+        let true_cost = self.true_cost.lock();
+        let Some(cost) = true_cost.map(|cost| cost.min(MAX_DEBT)) else { return };
+        // These tokens were never used, so they go back even if others have queued since.
+        let unused = Check { has_queue: false, is_unused: true, ..self.check.clone() };
+        // What can no longer go back stays taken, and so is not charged again if the cost rises.
+        let is_too_late = now >= self.opened + self.outcome.refundable_for(&unused);
+        let cost = if is_too_late { cost.max(self.taken.get().min(self.check.cost)) } else { cost };
+        let Some(taken) = self.taken.replace(cost) else { return };
+        let bucket = &self.check.bucket;
+        let returnable = taken.min(self.check.cost);
+        if cost > taken {
+            // As a report, which a store knows to be of a quota that may be out of date.
+            let up_to = bucket.quota.ceiling();
+            let report = Action::Report { credit: 0, up_to, until: Timestamp::NEVER };
+            let charge = Op::new(bucket.quota, report, cost - taken);
+            drop(backend.charge(self.client, bucket, charge, now));
+        } else if cost < returnable {
+            let unused = Check { cost: returnable - cost, ..unused };
+            backend.refund(self.client, &unused, &self.outcome, now);
+        }
+    }
+}
+
+/// The estimates whose reservations are alive, by their addresses.
+#[derive(Default)]
+pub(crate) struct OpenEstimates(Mutex<HashMap<usize, Arc<Estimate>>>);
+
+impl OpenEstimates {
+    pub(crate) fn open(&self, estimate: Estimate) -> Arc<Estimate> {
+        let estimate = Arc::new(estimate);
+        self.0.lock().insert(Arc::as_ptr(&estimate).addr(), estimate.clone());
+        estimate
+    }
+
+    pub(crate) fn close(&self, estimate: &Arc<Estimate>) {
+        self.0.lock().remove(&Arc::as_ptr(estimate).addr());
+    }
+
+    /// Settles each as it stands. They stay open.
+    pub(crate) fn settle_all(&self, backend: &Backend, now: Timestamp) {
+        let open: Vec<_> = self.0.lock().values().cloned().collect();
+        open.iter().for_each(|estimate| estimate.settle(backend, now));
+    }
+}

@@ -1,0 +1,83 @@
+//! The handle through which a request's true cost is told.
+
+use std::{fmt, sync::Arc};
+
+use super::estimates::Estimate;
+use crate::limiter::{check::decision::Decision, core::Core, handle::Limiter};
+
+/// Tokens that were taken as an estimate. When it is dropped, the difference to the last
+/// cost that was [set](Self::set_cost) is settled, up or down. With none set, the estimate stands.
+///
+/// Move it to where the cost is learnt, such as into a response's stream. It settles there
+/// on a hang-up or a panic too, with no `await`.
+///
+/// - More than the estimate is charged in full, into debt.
+/// - Less goes back as a [refund](Limiter::refund) does: never into a later window, and
+///   not once the bucket has had the time to refill from empty.
+/// - A refund of the decision gives back what is left of the estimate, and ends all settling.
+#[must_use = "it settles when it is dropped"]
+pub struct Reservation {
+    core: Arc<Core>,
+    /// `None` if its decision took nothing.
+    estimate: Option<Arc<Estimate>>,
+}
+
+impl Limiter {
+    /// Treats what `decision` took as an estimate. For a denial the handle does nothing.
+    ///
+    /// Behind a layer the estimate is the limit's [`cost`](crate::Limit::cost), and the
+    /// decision is in the request's [`Decisions`](crate::Decisions).
+    ///
+    /// ```
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let limiter = Limiter::in_memory();
+    /// let tokens = Bucket::new("tokens", Identity::new("ada"), Quota::per_day(1_000))?;
+    /// let decision = limiter.check(&tokens, 500).await;
+    /// assert!(decision.is_allowed());
+    ///
+    /// let reservation = limiter.reservation(&decision);
+    /// reservation.set_cost(120);
+    /// drop(reservation);
+    /// assert_eq!(limiter.inspect(&tokens).await?.remaining(), 880);
+    /// # Ok(()) }
+    /// ```
+    pub fn reservation(&self, decision: &Decision) -> Reservation {
+        let estimate = decision.taken().map(|(check, outcome, taken)| {
+            self.core.estimates.open(Estimate {
+                client: self.core.client(&check.bucket),
+                check: check.clone(),
+                outcome: *outcome,
+                taken: taken.clone(),
+                opened: self.core.clock.now(),
+                true_cost: None.into(),
+            })
+        });
+        Reservation { core: self.core.clone(), estimate }
+    }
+}
+
+impl Reservation {
+    /// Sets the request's whole cost so far, in place of any earlier figure.
+    pub fn set_cost(&self, tokens: u64) {
+        if let Some(estimate) = &self.estimate {
+            *estimate.true_cost.lock() = Some(tokens);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(estimate) = &self.estimate {
+            estimate.settle(&self.core.backend, self.core.clock.now());
+            self.core.estimates.close(estimate);
+        }
+    }
+}
+
+impl fmt::Debug for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let check = self.estimate.as_ref().map(|estimate| &estimate.check);
+        f.debug_struct("Reservation").field("check", &check).finish_non_exhaustive()
+    }
+}
