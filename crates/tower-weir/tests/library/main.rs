@@ -24,4 +24,6 @@ mod service;
 mod sharding;
 mod support;
 mod telemetry;
+mod traits;
+mod values;
 mod waiting;

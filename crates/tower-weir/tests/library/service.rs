@@ -1,12 +1,15 @@
 //! The layer among other tower services.
 
-use std::{convert::Infallible, future::pending, task::Poll};
+use std::{convert::Infallible, future::pending, rc::Rc, task::Poll};
 
 use axum::{Extension, Router, body::Body, routing};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Full};
 use tower::{Layer, Service, ServiceExt, limit::ConcurrencyLimit, service_fn};
-use tower_weir::{Decisions, Limit, Quota, RateLimitLayer};
+use tower_weir::{Decisions, Limit, Quota, RateLimitLayer, ResponseBody};
 use weir_testkit::Server;
 
 use crate::support::*;
@@ -89,4 +92,19 @@ async fn routes_with_equal_quotas_are_kept_apart_by_their_names() {
         assert_eq!(statuses(&layer, [get("/"), get("/")]).await, [200, 429]);
     }
     assert!(named("no spaces").unwrap_err().to_string().contains("no spaces"));
+}
+
+#[tokio::test]
+async fn the_inner_service_and_the_request_body_need_not_be_send_or_static() {
+    let (prefix, name) = (Rc::new("hello "), String::from("world"));
+    let inner = service_fn(|request: Request<Rc<&str>>| {
+        let body = Full::new(Bytes::from(format!("{prefix}{}", request.body())));
+        std::future::ready(Ok::<_, Infallible>(Response::new(body)))
+    });
+    let request = get("/").body(Rc::new(name.as_str())).unwrap();
+    let body =
+        in_memory(Quota::per_minute(1)).layer(inner).oneshot(request).await.unwrap().into_body();
+    assert_eq!(body.size_hint().exact(), Some(11));
+    assert_eq!(body.collect().await.unwrap().to_bytes(), "hello world");
+    assert!(ResponseBody::<Full<Bytes>>::default().is_end_stream());
 }
