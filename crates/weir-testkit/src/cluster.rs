@@ -110,16 +110,32 @@ impl Cluster {
 
     /// Moves a slot and its keys to another primary, with a pause after each step.
     pub fn migrate(&self, slot: usize, to: usize, pause: Duration) {
+        self.begin_migration(slot, to);
+        self.finish_migration(slot, to, pause);
+    }
+
+    /// Marks a slot as on its way to another primary, and moves none of its keys.
+    pub fn begin_migration(&self, slot: usize, to: usize) {
         let from = Self::first_owner(slot);
-        let (source, target) = (&self.nodes[from], &self.nodes[to]);
-        target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
-        source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+        self.nodes[to].run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
+        self.nodes[from].run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+    }
+
+    /// Moves one key of a slot whose migration has begun.
+    pub fn move_key(&self, key: &str, to: usize) {
+        let port = self.nodes[to].address().port();
+        self.nodes[self.shard_of(key)].run(&format!("MIGRATE 127.0.0.1 {port} {key} 0 5000"));
+    }
+
+    /// Moves the keys that are left, with a pause before each, and hands the slot over.
+    pub fn finish_migration(&self, slot: usize, to: usize, pause: Duration) {
+        let (source, target) = (&self.nodes[Self::first_owner(slot)], &self.nodes[to]);
         loop {
             std::thread::sleep(pause);
             let keys: Vec<String> =
                 source.query(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), "1"]);
             let Some(key) = keys.first() else { break };
-            source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", target.address().port()));
+            self.move_key(key, to);
         }
         for node in [target, source] {
             node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to)));

@@ -6,6 +6,7 @@
 
 mod certificates;
 mod cluster;
+mod deployment;
 mod impostor;
 mod links;
 mod log;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::Certificates;
 pub use cluster::Cluster;
+pub use deployment::Deployment;
 pub use impostor::{Impostor, Words};
 pub use links::Links;
 pub use log::Log;
@@ -27,7 +29,7 @@ pub use port::Port;
 pub use process::Process;
 pub use proxy::{Fault, Proxy};
 pub use sentinel::Sentinels;
-pub use server::Server;
+pub use server::{Server, Snapshot};
 pub use timing::{avoid_midnight, holds_within, in_three_tries, until_midnight};
 
 /// Long enough for a noisy machine. It bounds only tests that are failing anyway.

@@ -1,6 +1,6 @@
 //! One client's own way to a whole Cluster.
 
-use crate::{Cluster, Fault, Proxy};
+use crate::{Cluster, Fault, Proxy, Server};
 
 /// A [`Proxy`] in front of each node of a Cluster.
 ///
@@ -15,10 +15,13 @@ pub struct Links {
 impl Links {
     /// Links with no fault yet.
     pub fn to(cluster: &Cluster) -> Self {
-        let proxies: Vec<_> =
-            cluster.nodes.iter().map(|node| Proxy::start(node.address())).collect();
+        Self::to_nodes(&cluster.nodes)
+    }
+
+    pub(crate) fn to_nodes(nodes: &[Server]) -> Self {
+        let proxies: Vec<_> = nodes.iter().map(|node| Proxy::start(node.address())).collect();
         for proxy in &proxies {
-            for (node, front) in cluster.nodes.iter().zip(&proxies) {
+            for (node, front) in nodes.iter().zip(&proxies) {
                 proxy.disguise(node.address().port(), front.address().port());
             }
         }

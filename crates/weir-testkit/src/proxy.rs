@@ -1,17 +1,20 @@
-//! A TCP proxy that spoils replies.
+//! A TCP proxy that spoils requests and replies.
 
 use std::{io, net::SocketAddr, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep_until},
 };
 
 use crate::Port;
 
-/// What a [`Proxy`] does to replies. Requests get through unless it is severed.
+/// What a [`Proxy`] does to replies. Requests get through unless they are dropped or it is severed.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// Nothing.
@@ -20,6 +23,9 @@ pub enum Fault {
     Delay(Duration),
     /// Half of each arrives, and then the connection closes.
     Cut,
+    /// Requests never reach the server. A connection that has lost one stays silent until the
+    /// fault changes, and then closes.
+    DropRequests,
     /// Nothing passes either way: open connections close, and new ones at once.
     Severed,
 }
@@ -121,15 +127,16 @@ async fn relay(mut client: TcpStream, state: watch::Receiver<State>) -> io::Resu
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+    let ((from_client, mut to_client), (mut from_server, to_server)) =
         (client.split(), server.split());
     let (queue, mut queued) = mpsc::channel::<(Instant, Vec<u8>)>(4_096);
+    let forward = forward_requests(from_client, to_server, state.clone());
     let read = async move {
         let mut buffer = vec![0; 65_536];
         while let Ok(length @ 1..) = from_server.read(&mut buffer).await {
             state.borrow().disguise(&mut buffer[..length]);
             let (delay, sent) = match state.borrow().fault {
-                Fault::None => (Duration::ZERO, length),
+                Fault::None | Fault::DropRequests => (Duration::ZERO, length),
                 Fault::Delay(delay) => (delay, length),
                 Fault::Cut => (Duration::ZERO, length / 2),
                 Fault::Severed => break,
@@ -152,6 +159,24 @@ async fn relay(mut client: TcpStream, state: watch::Receiver<State>) -> io::Resu
     };
     tokio::select! {
         ((), written) = async { tokio::join!(read, write) } => written,
-        copied = tokio::io::copy(&mut from_client, &mut to_server) => copied.map(drop),
+        forwarded = forward => forwarded,
     }
+}
+
+async fn forward_requests(
+    mut from_client: ReadHalf<'_>,
+    mut to_server: WriteHalf<'_>,
+    mut state: watch::Receiver<State>,
+) -> io::Result<()> {
+    let drops = |state: &State| matches!(state.fault, Fault::DropRequests);
+    let mut buffer = vec![0; 8_192];
+    while let length @ 1.. = from_client.read(&mut buffer).await? {
+        if drops(&state.borrow()) {
+            // No later request may pass: its reply would be taken for the lost one's.
+            let _ = state.wait_for(|state| !drops(state)).await;
+            break;
+        }
+        to_server.write_all(&buffer[..length]).await?;
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs,
     net::{SocketAddr, TcpListener},
+    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
@@ -21,6 +22,10 @@ pub struct Server {
     directory: TempDir,
     sentinel: bool,
 }
+
+/// A server's data at one moment.
+#[derive(Debug)]
+pub struct Snapshot(Vec<u8>);
 
 impl Server {
     /// Starts one with the default settings.
@@ -51,7 +56,28 @@ impl Server {
     /// Kills it if it runs, and starts it empty. A Cluster node keeps its place.
     pub fn restart(&mut self) {
         self.kill();
-        let _ = fs::remove_file(self.directory.path().join("dump.rdb"));
+        let _ = fs::remove_file(self.dump_path());
+        self.launch();
+    }
+
+    /// Its data as it is now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.run("SAVE");
+        Snapshot(fs::read(self.dump_path()).expect("it has saved"))
+    }
+
+    /// Kills it if it runs, and starts it with the data of `snapshot`.
+    pub fn restart_from(&mut self, snapshot: &Snapshot) {
+        self.kill();
+        fs::write(self.dump_path(), &snapshot.0).expect("the directory is ours");
+        self.launch();
+    }
+
+    fn dump_path(&self) -> PathBuf {
+        self.directory.path().join("dump.rdb")
+    }
+
+    fn launch(&mut self) {
         let binary =
             std::env::var_os("WEIR_REDIS_SERVER").unwrap_or_else(|| OsString::from("redis-server"));
         let mut command = Command::new(&binary);
