@@ -5,6 +5,7 @@
 
 mod buckets;
 mod fixture;
+mod incidents;
 #[allow(dead_code, reason = "these tests need only some of it")]
 #[path = "../deciding/support.rs"]
 mod support;
