@@ -18,20 +18,42 @@ x-redis: &redis
     - 128mb
     - --maxmemory-policy
     - volatile-lfu
-    - --save
-    - ""
+    # Otherwise a customer who has been idle for minutes is evicted before one-off keys are.
+    - --lfu-decay-time
+    - "0"
+    # Long counts, overrides, blocks and bans outlive a restart.
+    - --appendonly
+    - "yes"
   healthcheck:
     test: [CMD, redis-cli, ping]
     interval: 2s
 
 services:
   # Fixed addresses, since nodes that all restart on new ones cannot find each other.
-  redis-1: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.11 } } }
-  redis-2: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.12 } } }
-  redis-3: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.13 } } }
-  redis-4: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.14 } } }
-  redis-5: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.15 } } }
-  redis-6: { <<: *redis, networks: { default: { ipv4_address: 172.28.0.16 } } }
+  redis-1:
+    <<: *redis
+    volumes: ["redis-1:/data"]
+    networks: { default: { ipv4_address: 172.28.0.11 } }
+  redis-2:
+    <<: *redis
+    volumes: ["redis-2:/data"]
+    networks: { default: { ipv4_address: 172.28.0.12 } }
+  redis-3:
+    <<: *redis
+    volumes: ["redis-3:/data"]
+    networks: { default: { ipv4_address: 172.28.0.13 } }
+  redis-4:
+    <<: *redis
+    volumes: ["redis-4:/data"]
+    networks: { default: { ipv4_address: 172.28.0.14 } }
+  redis-5:
+    <<: *redis
+    volumes: ["redis-5:/data"]
+    networks: { default: { ipv4_address: 172.28.0.15 } }
+  redis-6:
+    <<: *redis
+    volumes: ["redis-6:/data"]
+    networks: { default: { ipv4_address: 172.28.0.16 } }
 
   create-cluster:
     image: redis:8-alpine
@@ -85,6 +107,14 @@ services:
       - ../grafana/provisioning:/etc/grafana/provisioning:ro
       - ../grafana/dashboards:/etc/grafana/dashboards:ro
     ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  redis-1:
+  redis-2:
+  redis-3:
+  redis-4:
+  redis-5:
+  redis-6:
 
 networks:
   default:

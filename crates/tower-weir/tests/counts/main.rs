@@ -1,0 +1,8 @@
+//! Counts that nothing erases: not another quota, a lost call, or a Redis that forgets.
+//!
+//! Each test asks both questions: were too many admitted, and were too few?
+
+#[allow(dead_code, reason = "these tests need only some of it")]
+#[path = "../deciding/support.rs"]
+mod common;
+mod shipped_redis;
