@@ -67,7 +67,11 @@ pub(crate) fn mount_rules(mount: &Path, rules: &str) {
 }
 
 pub(crate) fn binary() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_weir-gateway"));
+    binary_at(Path::new(env!("CARGO_BIN_EXE_weir-gateway")))
+}
+
+fn binary_at(program: &Path) -> Command {
+    let mut command = Command::new(program);
     for variable in
         ["WEIR_REDIS_URL", "WEIR_SECRET", "WEIR_LOG_FORMAT", "RUST_LOG", "REDIS_URL", "LOG_LEVEL"]
     {
@@ -88,6 +92,7 @@ pub(crate) struct Gateway {
     port: Port,
     admin: Port,
     directory: TempDir,
+    program: PathBuf,
 }
 
 impl Gateway {
@@ -96,8 +101,13 @@ impl Gateway {
     }
 
     pub(crate) fn start_with(config: Option<&str>, flags: &[&str]) -> Self {
+        Self::start_program(Path::new(env!("CARGO_BIN_EXE_weir-gateway")), config, flags)
+    }
+
+    /// Any build of the gateway. Its [commands](Self::command) are that build's too.
+    pub(crate) fn start_program(program: &Path, config: Option<&str>, flags: &[&str]) -> Self {
         let (port, admin, directory) = (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
-        let mut command = binary();
+        let mut command = binary_at(program);
         command.args([
             "--listen",
             &port.address().to_string(),
@@ -139,8 +149,9 @@ impl Gateway {
         command.stdout(log.try_clone().unwrap()).stderr(log);
         let client =
             Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
-        let mut gateway =
-            Self { process: Process::spawn(&mut command).unwrap(), client, port, admin, directory };
+        let (process, program) =
+            (Process::spawn(&mut command).unwrap(), command.get_program().into());
+        let mut gateway = Self { process, client, port, admin, directory, program };
         wait_until("the gateway listens", || {
             assert!(gateway.process.exit_status().is_none(), "{}", gateway.log());
             gateway.log().contains("limits")
@@ -163,7 +174,7 @@ impl Gateway {
     /// Runs one of the commands that take a config, with this gateway's.
     pub(crate) fn command(&self, line: &str) -> (i32, String) {
         let (action, rest) = line.split_once(' ').unwrap_or((line, ""));
-        run(binary()
+        run(binary_at(&self.program)
             .args([action, "--config"])
             .arg(self.config_path())
             .args(rest.split_whitespace()))

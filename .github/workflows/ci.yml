@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        # The upgrade test builds the last release's gateway from the history.
+        with: { fetch-depth: 0 }
       - uses: mamba-org/setup-micromamba@v2
       # The compiler is pinned because each new clippy has new warnings.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95

@@ -12,3 +12,4 @@ mod proxies;
 #[path = "../support.rs"]
 mod support;
 mod twemproxy;
+mod upgrade;
