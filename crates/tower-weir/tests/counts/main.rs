@@ -2,7 +2,9 @@
 //!
 //! Each test asks both questions: were too many admitted, and were too few?
 
+mod changed_quotas;
 #[allow(dead_code, reason = "these tests need only some of it")]
 #[path = "../deciding/support.rs"]
 mod common;
 mod shipped_redis;
+mod support;
