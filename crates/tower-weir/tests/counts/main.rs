@@ -6,5 +6,8 @@ mod changed_quotas;
 #[allow(dead_code, reason = "these tests need only some of it")]
 #[path = "../deciding/support.rs"]
 mod common;
+mod distance;
+mod lost_writes;
+mod outages;
 mod shipped_redis;
 mod support;
