@@ -7,7 +7,9 @@ mod changed_quotas;
 #[path = "../deciding/support.rs"]
 mod common;
 mod distance;
+mod lost_data;
 mod lost_writes;
 mod outages;
+mod rollbacks;
 mod shipped_redis;
 mod support;

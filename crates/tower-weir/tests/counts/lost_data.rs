@@ -1,0 +1,158 @@
+//! The fleet remembers: live instances restore what an emptied Redis has lost.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+use tower_weir::{Bucket, Limiter, Quota, Source, StoreError};
+use weir_testkit::{Deployment, eventually, holds_within, on_each_deployment};
+
+use crate::support::*;
+
+on_each_deployment!(
+    rules_bans_and_months_outlive_a_restart_under_a_serving_instance,
+    rules_bans_and_months_outlive_a_flushall_under_a_serving_instance,
+    an_idle_instance_restores_them_for_a_new_one,
+    use_between_the_loss_and_the_restore_is_kept_on_top,
+    an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
+);
+
+const BLOCK: Duration = Duration::from_secs(30 * 86_400);
+
+/// What an instance goes by.
+#[derive(Debug, PartialEq)]
+struct Found {
+    is_blocked: bool,
+    raised_to: u64,
+    is_banned: bool,
+    used_up_month: u64,
+    half_used_month: u64,
+}
+
+const EVERYTHING: Found = Found {
+    is_blocked: true,
+    raised_to: 5_000,
+    is_banned: true,
+    used_up_month: 100,
+    half_used_month: 50,
+};
+
+fn banned() -> Bucket {
+    bucket("banned", stock(1))
+}
+
+async fn found_by(limiter: &Limiter) -> Found {
+    Found {
+        is_blocked: limiter.check(&month("blocked", 100), 0).await.is_blocked(),
+        raised_to: limiter.check(&month("raised", 100), 0).await.bucket().quota().tokens(),
+        is_banned: is_banned(limiter, &banned()).await,
+        used_up_month: used(limiter, &month("used-up", 100)).await,
+        half_used_month: used(limiter, &month("half-used", 100)).await,
+    }
+}
+
+/// An instance that has seen [`EVERYTHING`]. The rules were set by a command that has ended.
+async fn knowing_instance(redis: &Deployment) -> Limiter {
+    let (limiter, operator) = (instance(redis).await, instance(redis).await);
+    operator.block(&month("blocked", 100), BLOCK).await.unwrap();
+    operator.set_override(&month("raised", 5_000), DAY).await.unwrap();
+    earn_a_ban(&limiter, &banned()).await;
+    spend(&limiter, &month("used-up", 100), 100).await;
+    spend(&limiter, &month("half-used", 100), 50).await;
+    eventually("it knows everything", async || found_by(&limiter).await == EVERYTHING).await;
+    limiter
+}
+
+/// Sends requests of other clients until the test ends.
+fn keep_serving(limiter: &Limiter) {
+    let limiter = limiter.clone();
+    tokio::spawn(async move {
+        for client in (0..16).cycle() {
+            let _ = limiter.check(&bucket(&client.to_string(), Quota::per_second(100)), 1).await;
+            sleep(ms(10)).await;
+        }
+    });
+}
+
+/// Asks through a new instance first, so that the knowing one gets no hint from a request.
+async fn assert_restored(redis: &Deployment, knowing: &Limiter, started: Instant) {
+    let newcomer = instance(redis).await;
+    assert_comes_to(EVERYTHING, async || found_by(&newcomer).await).await;
+    assert_eq!(found_by(knowing).await, EVERYTHING);
+
+    // Each ends when it would have, and no later.
+    let rules = newcomer.rules();
+    let block = rules.iter().find(|rule| rule.quota().is_none()).unwrap().expires_in();
+    let ban = newcomer.inspect(&banned()).await.unwrap().paused_for().unwrap();
+    for (left, whole) in [(block, BLOCK), (ban, DAY)] {
+        let earliest = whole - started.elapsed() - ms(100);
+        assert!((earliest..whole - ms(1_000)).contains(&left), "{left:?} of {whole:?}");
+    }
+    assert_eq!(admitted(&newcomer, &month("used-up", 100), 10).await, 0);
+    assert_eq!(admitted(&newcomer, &month("half-used", 100), 60).await, 50);
+}
+
+async fn rules_bans_and_months_outlive_a_restart_under_a_serving_instance(mut redis: Deployment) {
+    let (started, knowing) = (Instant::now(), knowing_instance(&redis).await);
+    keep_serving(&knowing);
+    redis.restart();
+    assert_restored(&redis, &knowing, started).await;
+}
+
+async fn rules_bans_and_months_outlive_a_flushall_under_a_serving_instance(redis: Deployment) {
+    let (started, knowing) = (Instant::now(), knowing_instance(&redis).await);
+    keep_serving(&knowing);
+    redis.run("FLUSHALL");
+    assert_restored(&redis, &knowing, started).await;
+}
+
+async fn an_idle_instance_restores_them_for_a_new_one(mut redis: Deployment) {
+    let (started, knowing) = (Instant::now(), knowing_instance(&redis).await);
+    // Whatever its last request started has ended by now.
+    sleep(ms(2_000)).await;
+    redis.restart();
+    assert_restored(&redis, &knowing, started).await;
+}
+
+async fn use_between_the_loss_and_the_restore_is_kept_on_top(mut redis: Deployment) {
+    let (links, ada) = (redis.links(), month("ada", 100));
+    let knowing = [ready(patient(links.url())).await, ready(patient(links.url())).await];
+    spend(&knowing[0], &ada, 20).await;
+    spend(&knowing[1], &ada, 30).await;
+    for limiter in &knowing {
+        sever(&links, limiter).await;
+    }
+
+    redis.restart();
+    let newcomer = instance(&redis).await;
+    assert_eq!(take(&newcomer, &ada, 7).await.used(), 7);
+    for limiter in &knowing {
+        mend(&links, limiter).await;
+    }
+    assert_comes_to(57, async || used(&newcomer, &ada).await).await;
+}
+
+async fn an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so(redis: Deployment) {
+    // The manual's lines for buckets, for places and for reading rules.
+    let manual = include_str!("../../../../docs/redis.md").lines();
+    for line in manual.filter(|line| line.starts_with("ACL SETUSER")).take(3) {
+        // Redis 6 knows no subcommands.
+        redis.run(&line.replace("+cluster|slots", "+cluster"));
+    }
+    let [mallory, ada] = ["mallory", "ada"].map(|client| month(client, 1_000_000));
+    instance(&redis).await.block(&mallory, BLOCK).await.unwrap();
+    let reader = ready(patient(redis.url().replace("://", "://weir:PASSWORD@"))).await;
+    assert!(reader.check(&mallory, 1).await.is_blocked() && reader.health().is_healthy());
+
+    redis.run("FLUSHALL");
+    let health = async || {
+        assert!(reader.check(&mallory, 1).await.is_blocked(), "it has dropped its copy");
+        assert_eq!(take(&reader, &ada, 1).await.source(), Source::Redis);
+        let health = reader.health();
+        (health.is_healthy(), health.error().map(StoreError::kind))
+    };
+    assert_comes_to((false, Some("noperm")), health).await;
+
+    redis.run("ACL SETUSER weir +@all");
+    assert!(holds_within(SOON, async || health().await == (true, None)).await);
+    assert!(instance(&redis).await.check(&mallory, 1).await.is_blocked());
+}

@@ -1,0 +1,117 @@
+//! The fleet remembers: live instances bring a Redis that went back in time up to date.
+
+use tower_weir::{Limiter, Quota};
+use weir_testkit::{Deployment, eventually, on_each_deployment};
+
+use crate::support::*;
+
+on_each_deployment!(
+    a_cleared_block_stays_cleared_and_a_later_one_stays_in_force,
+    finished_requests_hold_no_places_and_a_running_one_keeps_its_own,
+    use_between_the_rollback_and_the_restore_is_kept_on_top,
+    a_settlement_down_a_reset_and_a_cleared_ban_outlive_a_rollback,
+    a_settlement_down_a_reset_and_a_cleared_ban_outlive_an_empty_restart,
+);
+
+async fn a_cleared_block_stays_cleared_and_a_later_one_stays_in_force(mut redis: Deployment) {
+    let clients = ["cleared", "kept", "later"].map(|client| month(client, 100));
+    let blocked = async |limiter: &Limiter| {
+        let mut blocked = Vec::new();
+        for client in &clients {
+            blocked.push(limiter.check(client, 0).await.is_blocked());
+        }
+        blocked
+    };
+    let (knowing, operator) = (instance(&redis).await, instance(&redis).await);
+    operator.block(&clients[0], DAY).await.unwrap();
+    operator.block(&clients[1], DAY).await.unwrap();
+    eventually("it has the blocks", async || blocked(&knowing).await == [true, true, false]).await;
+    let snapshot = redis.snapshot();
+
+    operator.clear(&clients[0]).await.unwrap();
+    operator.block(&clients[2], DAY).await.unwrap();
+    drop(operator);
+    let latest = vec![false, true, true];
+    eventually("it has the changes", async || blocked(&knowing).await == latest).await;
+
+    redis.restart_from(&snapshot);
+    let newcomer = instance(&redis).await;
+    assert_comes_to(latest.clone(), async || blocked(&newcomer).await).await;
+    assert_eq!(blocked(&knowing).await, latest);
+}
+
+async fn finished_requests_hold_no_places_and_a_running_one_keeps_its_own(mut redis: Deployment) {
+    // The lease is so long that only the instance can free a place in time.
+    let (knowing, ada) = (instance(&redis).await, bucket("ada", Quota::concurrent(3).lease(HOUR)));
+    let _running = take(&knowing, &ada, 1).await;
+    let finishing = [take(&knowing, &ada, 1).await, take(&knowing, &ada, 1).await];
+    let snapshot = redis.snapshot();
+    drop(finishing);
+    eventually("two places are free", async || used(&knowing, &ada).await == 1).await;
+
+    redis.restart_from(&snapshot);
+    let newcomer = instance(&redis).await;
+    assert_comes_to(1, async || used(&newcomer, &ada).await).await;
+    let _admitted = [take(&newcomer, &ada, 1).await, take(&newcomer, &ada, 1).await];
+    assert!(!newcomer.check(&ada, 1).await.is_allowed());
+}
+
+async fn use_between_the_rollback_and_the_restore_is_kept_on_top(mut redis: Deployment) {
+    let (links, ada) = (redis.links(), month("ada", 100));
+    let knowing = [ready(patient(links.url())).await, ready(patient(links.url())).await];
+    spend(&knowing[0], &ada, 20).await;
+    let snapshot = redis.snapshot();
+    spend(&knowing[0], &ada, 10).await;
+    spend(&knowing[1], &ada, 20).await;
+    for limiter in &knowing {
+        sever(&links, limiter).await;
+    }
+
+    redis.restart_from(&snapshot);
+    let newcomer = instance(&redis).await;
+    assert_eq!(take(&newcomer, &ada, 7).await.used(), 27);
+    for limiter in &knowing {
+        mend(&links, limiter).await;
+    }
+    assert_comes_to(57, async || used(&newcomer, &ada).await).await;
+}
+
+/// One instance last saw the counts high and the ban in force, and another saw them lowered.
+async fn assert_the_newest_sighting_wins(mut redis: Deployment, keeps_a_snapshot: bool) {
+    let [settled, reset] = ["settled", "reset"].map(|client| month(client, 10_000));
+    let banned = bucket("banned", stock(1));
+    let found = async |limiter: &Limiter| {
+        let counts = (used(limiter, &settled).await, used(limiter, &reset).await);
+        (counts, is_banned(limiter, &banned).await)
+    };
+    let (outdated, current) = (instance(&redis).await, instance(&redis).await);
+    let estimate = take(&current, &settled, 1_000).await;
+    spend(&outdated, &settled, 5).await;
+    spend(&outdated, &reset, 700).await;
+    earn_a_ban(&outdated, &banned).await;
+    assert_eq!(found(&outdated).await, ((1_005, 700), true));
+    let snapshot = redis.snapshot();
+
+    settle(&current, &estimate, 10);
+    current.reset(&reset).await.unwrap();
+    current.clear(&banned).await.unwrap();
+    let lowered = ((15, 0), false);
+    eventually("they are lowered", async || found(&current).await == lowered).await;
+
+    if keeps_a_snapshot {
+        redis.restart_from(&snapshot);
+    } else {
+        redis.restart();
+    }
+    let newcomer = instance(&redis).await;
+    assert_comes_to(lowered, async || found(&newcomer).await).await;
+    assert_eq!(found(&outdated).await, lowered);
+}
+
+async fn a_settlement_down_a_reset_and_a_cleared_ban_outlive_a_rollback(redis: Deployment) {
+    assert_the_newest_sighting_wins(redis, true).await;
+}
+
+async fn a_settlement_down_a_reset_and_a_cleared_ban_outlive_an_empty_restart(redis: Deployment) {
+    assert_the_newest_sighting_wins(redis, false).await;
+}
