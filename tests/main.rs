@@ -20,6 +20,7 @@ mod plans;
 mod proxy;
 mod schema;
 mod site;
+mod starting;
 mod streams;
 mod support;
 mod upstream_lines;

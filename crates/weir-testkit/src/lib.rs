@@ -4,6 +4,7 @@
 //!
 //! The server is `$WEIR_REDIS_SERVER`, or else `redis-server` on the `PATH`.
 
+mod blocks;
 mod certificates;
 mod cluster;
 mod deployment;
@@ -19,6 +20,7 @@ mod timing;
 
 use std::time::{Duration, Instant};
 
+pub use blocks::write_blocks;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
 pub use deployment::Deployment;

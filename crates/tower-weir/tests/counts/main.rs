@@ -12,4 +12,5 @@ mod lost_writes;
 mod outages;
 mod rollbacks;
 mod shipped_redis;
+mod starting;
 mod support;
