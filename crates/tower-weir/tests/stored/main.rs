@@ -4,7 +4,9 @@
 //! library and not the fixture.
 
 mod buckets;
+mod damaged;
 mod fixture;
+mod importing;
 mod incidents;
 #[allow(dead_code, reason = "these tests need only some of it")]
 #[path = "../deciding/support.rs"]
