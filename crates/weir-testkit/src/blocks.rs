@@ -1,6 +1,9 @@
 //! Many blocks at once, for tests that cannot wait to set each.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    iter,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use crate::Deployment;
 
@@ -15,8 +18,8 @@ pub fn write_blocks(redis: &Deployment, limit: &str, digests: &[String], total: 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970");
     let end = now.as_millis() + HOUR_MS;
     let (value, end, ends) = (format!("{end} block"), end.to_string(), format!("{RULES}:ends"));
-    // A digest's last character holds only two bits.
-    let invented = (0..).map(|number| format!("{number:021}A"));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let invented = iter::repeat_with(|| invented_digest(&mut rng));
     let all = digests.iter().cloned().chain(invented).take(total);
     let fields: Vec<String> = all.map(|digest| format!("{digest} {limit}")).collect();
 
@@ -34,4 +37,9 @@ pub fn write_blocks(redis: &Deployment, limit: &str, digests: &[String], total: 
     for key in [RULES, &ends] {
         node.query::<()>(&["PEXPIREAT", key, &end]);
     }
+}
+
+/// Random, as real ones are: an instance's tables rely on that. The last character has two bits.
+fn invented_digest(rng: &mut fastrand::Rng) -> String {
+    iter::repeat_with(|| rng.alphanumeric()).take(21).chain(['A']).collect()
 }
