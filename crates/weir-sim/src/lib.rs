@@ -1,0 +1,3 @@
+//! A fleet of real limiters on paused time, against a simulated network and Redis.
+
+mod redis;
