@@ -1,5 +1,7 @@
 //! A fleet of real limiters on paused time, against a simulated network and Redis.
 
+mod history;
+mod network;
 mod redis;
 mod scenario;
 mod time;
