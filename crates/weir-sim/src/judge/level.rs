@@ -1,0 +1,86 @@
+//! The most that a short-lived count can be, and whether a denial can be right.
+
+use tower_weir::{Fallback, Source};
+
+use super::{
+    books::{Books, Kind},
+    count::{self, View},
+};
+use crate::{
+    history::{Answer, Line, Request},
+    time::{Ms, Span},
+};
+
+/// Whether the request's cost may not have fitted into one of `parts` equal parts of its quota.
+pub(super) fn may_be_exceeded(
+    books: &Books<'_>,
+    request: &Request,
+    line: &Line,
+    parts: u64,
+) -> bool {
+    let wanted = (1 + still_asking(books, request, line)) * books.run.scenario.cost;
+    (most(books, request, line, parts) + wanted as f64) * parts as f64 > line.terms.burst as f64
+}
+
+/// An instance that decides by itself leaves room for its checks that are under way. It cannot
+/// know yet that Redis will deny them.
+fn still_asking(books: &Books<'_>, request: &Request, line: &Line) -> u64 {
+    let asking = books.decisions().filter(|(other, its_line)| {
+        let is_denied = its_line.source == Source::Redis && its_line.answer != Answer::Fits;
+        is_denied && other.process == request.process && other.during.overlaps(request.during)
+    });
+    if line.source == Source::Redis { 0 } else { asking.count() as u64 }
+}
+
+pub(super) fn most(books: &Books<'_>, request: &Request, line: &Line, parts: u64) -> f64 {
+    if books.schedule.is_long() {
+        return count::most(books, View::of(books, request, line)) as f64;
+    }
+    // The level is what was taken since the bucket was last full, less the refill since then.
+    // Any take may have been the first since, so the highest of those results is a bound.
+    let is_local = line.source != Source::Redis;
+    let error = if is_local { books.clock_error(request.process, request.during.from) } else { 1 };
+    let (mut taken, mut level, mut parts) = (0, 0.0, parts);
+    for (dated, tokens, slowed_by) in takes(books, request, line).into_iter().rev() {
+        taken += tokens;
+        parts = parts.max(slowed_by);
+        let since = Span::new(dated, request.during.from.saturating_sub(error));
+        let periods = books.schedule.periods(since, books.run.scenario.redis_clock);
+        // A counter starts each window from nothing.
+        if books.lowest.is_counter && periods > 0.0 {
+            break;
+        }
+        let refill = periods * books.lowest.tokens as f64 / parts as f64;
+        level = f64::max(level, taken as f64 - refill);
+    }
+    level
+}
+
+/// What the decision may have counted, in the order of its latest date. Each take comes with the
+/// number that its refill is divided by: under `split` an instance reckons with its share.
+fn takes(books: &Books<'_>, request: &Request, line: &Line) -> Vec<(Ms, u64, u64)> {
+    let known_since = books.level_known_since(request, line);
+    // A process knows of the others' use only through replies.
+    let heard = books.run.timing.last_reply(request.process, request.during.to);
+    let mut takes = Vec::with_capacity(books.entries.len());
+    for entry in books.entries.iter().filter(|entry| !entry.is_of(Some(request))) {
+        let known_until = if entry.process == request.process { request.during.to } else { heard };
+        // A refund may have been lost with Redis's data, after a snapshot had kept its take.
+        let is_returned = entry.kind == Kind::Held
+            && entry.lands.to < known_since
+            && books.run.timing.loss.is_none();
+        if entry.lands.from <= known_until && !is_returned {
+            let is_split = entry.kind != Kind::Redis && books.limit.fallback == Fallback::Split;
+            let fell_back = entry.request.filter(|one| is_split && one.was_unhealthy);
+            takes.push((
+                entry.dated.to,
+                entry.tokens,
+                fell_back.map_or(1, |one| one.counted.1.into()),
+            ));
+        }
+        let surcharge = entry.surcharge().filter(|(lands, _)| lands.from <= known_until);
+        takes.extend(surcharge.map(|(lands, tokens)| (lands.to, tokens, 1)));
+    }
+    takes.sort_unstable();
+    takes
+}
