@@ -1,6 +1,6 @@
 //! Windows of days or months, which start at midnight in some zone and differ in length.
 //!
-//! They are numbered from the anchor, forwards and backwards. `store/redis/calendar.lua`
+//! They are numbered from the anchor, forwards and backwards. `store/redis/lua/calendar.lua`
 //! is the same arithmetic, so that Redis can apply it to its own clock.
 
 use super::{Date, Micros, Timestamp, Zone};

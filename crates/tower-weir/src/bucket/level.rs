@@ -2,9 +2,6 @@
 
 use super::{Micros, Quota, Timestamp};
 
-/// One token, as Redis stores the credit: in a form that any quota can read.
-const FRACTION_ONE: f64 = (1_u64 << 48) as f64;
-
 /// A bucket at one instant. It only has meaning under a quota.
 ///
 /// All of it is integers, so no fraction of a token is ever lost or gained.
@@ -16,13 +13,15 @@ pub(crate) struct Level {
     /// Zero when the bucket is full or windowed.
     pub(crate) credit: u64,
     pub(crate) at: Timestamp,
-    /// Nothing may be taken for this long. The counts are those of when that ends.
+    /// Nothing may be taken for this long. The count refills meanwhile.
     pub(crate) paused: Micros,
+    /// The tokens a period of a larger quota that the count was used under, or else 0.
+    pub(crate) rate: u64,
 }
 
 impl Level {
     pub(crate) fn full(at: Timestamp) -> Self {
-        Self { used: 0, credit: 0, at, paused: Micros::ZERO }
+        Self { used: 0, credit: 0, at, paused: Micros::ZERO, rate: 0 }
     }
 
     pub(crate) fn empty(quota: &Quota, at: Timestamp) -> Self {
@@ -40,65 +39,63 @@ impl Level {
         self.paused > Micros::ZERO
     }
 
-    /// Whether it is as good as one that was never used.
+    /// The same, paused until `end` unless it is for longer already.
     #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.used == 0 && !self.is_paused()
+    pub(crate) fn paused_until(self, end: Timestamp) -> Self {
+        Self { paused: self.paused.max(end.since(self.at)), ..self }
     }
 
-    /// The moment that the counts are of.
-    #[inline]
-    pub(crate) fn as_of(&self) -> Timestamp {
-        self.at + self.paused
+    /// The same with `tokens` more used, less the `credit` of the last one.
+    pub(crate) fn plus(self, tokens: u64, credit: u64, quota: &Quota) -> Self {
+        let (credit, period) = (self.credit + credit, quota.period.0);
+        let used = self.used.saturating_add(tokens).saturating_sub(credit / period);
+        Self { credit: credit % period, ..self }.with_used(used)
     }
 
-    /// The same, paused for `length` from now unless it is for longer already.
-    /// It ends on a whole millisecond, which leaves the stored time a bit to spare.
-    pub(crate) fn paused_for(self, quota: &Quota, length: Micros) -> Self {
-        let resumes = (self.at + length).ceil_millis();
-        if length == Micros::ZERO || resumes <= self.as_of() {
-            return self;
-        }
-        Self { at: self.at, paused: resumes.since(self.at), ..self.refilled(quota, resumes) }
+    /// The tokens a period that it refills at.
+    #[inline]
+    pub(crate) fn rate_under(&self, quota: &Quota) -> u64 {
+        self.rate.max(quota.tokens)
     }
 
     /// The level at `now`, or unchanged if `now` is not later.
     pub(crate) fn refilled(self, quota: &Quota, now: Timestamp) -> Self {
-        let since = self.as_of();
-        if now <= since {
-            let at = self.at.max(now);
-            return Self { at, paused: since.since(at), ..self };
+        if now <= self.at {
+            return self;
         }
+        let (elapsed, rate) = (now.since(self.at), self.rate_under(quota));
         let (gained, credit) = if quota.is_windowed() {
-            (quota.turns(since, now).saturating_mul(quota.tokens), 0)
+            (quota.turns(self.at, now).saturating_mul(rate), 0)
         } else {
-            mul_add_div(now.since(since).0, quota.tokens, self.credit, quota.period.0)
+            mul_add_div(elapsed.0, rate, self.credit, quota.period.0)
         };
+        let paused = self.paused - elapsed;
         if gained >= self.used {
-            return Self::full(now);
+            return Self { paused, ..Self::full(now) };
         }
-        Self { used: self.used - gained, credit, ..Self::full(now) }
+        Self { used: self.used - gained, credit, at: now, paused, rate: self.rate }
     }
 
     /// The time until no more than `used` tokens are missing, and it is not paused.
     #[inline]
     pub(crate) fn time_until(&self, quota: &Quota, used: u64) -> Micros {
-        self.paused + self.time_to_refill(quota, used)
+        self.paused.max(self.time_to_refill(quota, used))
     }
 
-    fn time_to_refill(&self, quota: &Quota, used: u64) -> Micros {
+    /// The same with no regard to a pause.
+    pub(crate) fn time_to_refill(&self, quota: &Quota, used: u64) -> Micros {
         if self.used <= used {
             return Micros::ZERO;
         }
-        if quota.tokens == 0 {
+        let (missing, rate) = (self.used - used, self.rate_under(quota));
+        if rate == 0 {
             return Micros::FOREVER;
         }
-        let missing = self.used - used;
         if quota.is_windowed() {
-            return quota.time_to_turn(self.as_of(), missing.div_ceil(quota.tokens));
+            return quota.time_to_turn(self.at, missing.div_ceil(rate));
         }
-        let first_rounded_up = quota.period.0 - self.credit + quota.tokens - 1;
-        Micros(mul_add_div(missing - 1, quota.period.0, first_rounded_up, quota.tokens).0)
+        let first_rounded_up = quota.period.0 - self.credit + rate - 1;
+        Micros(mul_add_div(missing - 1, quota.period.0, first_rounded_up, rate).0)
     }
 
     /// When the bucket is full, if nothing more is taken.
@@ -115,21 +112,6 @@ impl Level {
     /// The time until `cost` fits, or `None` if it never will.
     pub(crate) fn wait_for(&self, quota: &Quota, cost: u64) -> Option<Micros> {
         (!quota.never_fits(cost)).then(|| self.time_until(quota, quota.burst - cost))
-    }
-
-    /// The credit in the stored unit. These two take the script's own steps, so as to round alike.
-    pub(super) fn fraction(&self, quota: &Quota) -> f64 {
-        self.credit as f64 / quota.period.0 as f64 * FRACTION_ONE
-    }
-
-    /// Exact for the period that it was stored under, since periods are below 2⁴⁵.
-    pub(crate) fn credit_of(fraction: u64, quota: &Quota) -> u64 {
-        let credit = fraction as f64 / FRACTION_ONE * quota.period.0 as f64 + 0.25;
-        (credit as u64).min(quota.period.0 - 1)
-    }
-
-    pub(crate) fn is_emptier_than(&self, other: &Self) -> bool {
-        (self.paused, self.used, other.credit) > (other.paused, other.used, self.credit)
     }
 }
 

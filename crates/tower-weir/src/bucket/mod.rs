@@ -1,27 +1,30 @@
 //! Quotas and the token-bucket arithmetic. No I/O and no clock: the
 //! caller passes the time in.
 //!
-//! `store/redis/bucket.lua` is the same arithmetic for Redis, and a property
+//! `store/redis/lua` is the same arithmetic for Redis, and a property
 //! test holds the two equal.
 
 mod calendar;
+mod count;
 mod date;
 mod level;
 mod op;
 mod quota;
 mod range;
+mod schedule;
 mod stored;
 mod text;
 mod time;
 mod zone;
 
 pub(crate) use calendar::{Calendar, Length};
+pub(crate) use count::Count;
 pub(crate) use date::Date;
 pub(crate) use level::Level;
 pub(crate) use op::{Action, Move, Op};
 pub use quota::Quota;
 pub(crate) use quota::Refill;
 pub(crate) use range::{MAX_DEBT, MAX_PERIOD, MAX_WAIT};
-pub(crate) use stored::Stored;
-pub(crate) use time::{Micros, Skew, Timestamp};
+pub(crate) use stored::{MOST_COUNTS, Marks, Stored};
+pub(crate) use time::{Micros, Skew, Time, Timestamp};
 pub(crate) use zone::Zone;

@@ -10,7 +10,7 @@ const WEEK: Micros = Micros::DAY.times(7);
 pub(super) const USUAL_LEASE: Micros = Micros::SECOND.times(30);
 /// What a [counter](Quota::counter) gets back when its window ends: more than a bucket can owe.
 /// So stores need know nothing of counters.
-const EVERYTHING: u64 = 1 << 48;
+const EVERYTHING: u64 = (1 << 48) - 1;
 
 /// A rate and a burst: a bucket of `burst` tokens that refills at the rate.
 ///

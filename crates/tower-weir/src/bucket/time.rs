@@ -121,7 +121,7 @@ impl Sub<Micros> for Timestamp {
 }
 
 /// How far one clock is ahead of another. Negative if it is behind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Skew(pub(crate) i64);
 
 impl Skew {
@@ -136,5 +136,19 @@ impl Skew {
 
     pub(crate) fn to_ours(self, theirs: Timestamp) -> Timestamp {
         Timestamp(theirs.0.saturating_add_signed(self.0.saturating_neg()))
+    }
+}
+
+/// One moment on the process's clock, and how far the store's is from that.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Time {
+    pub(crate) ours: Timestamp,
+    pub(crate) skew: Skew,
+}
+
+impl Time {
+    #[inline]
+    pub(crate) fn theirs(self) -> Timestamp {
+        self.skew.to_theirs(self.ours)
     }
 }
