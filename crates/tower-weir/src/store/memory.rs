@@ -1,27 +1,27 @@
 //! The store of a limiter that has no Redis.
 
+use smallvec::SmallVec;
+
 use super::{BucketId, Record, Reply, Table};
 use crate::bucket::{Level, Micros, Op, Quota, Stored, Timestamp};
 
 #[derive(Default)]
 struct Kept {
-    /// `None` for a full bucket.
-    stored: Option<Stored>,
+    stored: Stored,
     /// It has denied a request since it was last full.
     has_denied: bool,
 }
 
 impl Kept {
     #[inline]
-    fn load(&self, op: &Op, now: Timestamp) -> Level {
-        op.load(self.stored.as_ref(), self.stored.map_or(now, |stored| stored.caught_up(now)))
+    fn level(&self, quota: &Quota, now: Timestamp) -> Level {
+        self.stored.level_at(quota, self.stored.caught_up(now))
     }
 
     #[inline]
-    fn apply(&mut self, op: &Op, found: &Level, admitted: bool) {
-        let left = op.applied(*found, admitted.into());
-        self.stored = op.store(self.stored.as_ref(), found, left, found.at);
+    fn apply(&mut self, op: &Op, found: Level, admitted: bool) -> Level {
         self.has_denied = found.used > 0 && (self.has_denied || !admitted);
+        self.stored.apply(op, found, admitted.into(), found.at)
     }
 }
 
@@ -30,11 +30,12 @@ impl Record for Kept {
 
     #[inline]
     fn expires(&self) -> Timestamp {
-        self.stored.map_or(Timestamp(0), |stored| stored.expires + Micros::MILLISECOND)
+        self.stored.ends() + Micros::MILLISECOND
     }
 
+    /// One that has denied a request counts double, since its client is still sending.
     fn worth(&self, now: Timestamp) -> f32 {
-        self.stored.map_or(0.0, |stored| stored.worth(self.has_denied, now))
+        self.stored.drained(now) * if self.has_denied { 2.0 } else { 1.0 }
     }
 }
 
@@ -45,62 +46,48 @@ impl MemoryStore {
         Self(Table::new(capacity))
     }
 
-    /// Gives the level that `op` found, and whether it was admitted.
+    /// Gives the level that `op` left, and whether it was admitted.
     #[inline]
     pub(crate) fn run_one(&self, id: BucketId, op: &Op, now: Timestamp) -> (Level, bool) {
         self.0.with(id, now, |shard| {
             shard.edit(id, Kept::default, |kept| {
-                let found = kept.load(op, now);
+                let found = kept.level(&op.quota, now);
                 let admitted = op.fits(&found);
-                kept.apply(op, &found, admitted);
-                (found, admitted)
+                (kept.apply(op, found, admitted), admitted)
             })
         })
     }
 
-    /// Admits all of `entries` or none. They are different buckets of one client.
-    pub(crate) fn run(&self, entries: &[(BucketId, Op)], now: Timestamp) -> Reply {
-        self.0.with(entries[0].0, now, |shard| {
+    /// Admits all of `takes` or none. They are from different buckets of one client.
+    pub(crate) fn run(&self, takes: &[(BucketId, Op)], now: Timestamp) -> Reply {
+        self.0.with(takes[0].0, now, |shard| {
             let full = Kept::default();
-            let load = |id, op| shard.get(id).unwrap_or(&full).load(op, now);
-            let reply = Reply::judge(entries.iter().map(|(id, op)| (op, load(*id, op))));
-            for ((id, op), found) in entries.iter().zip(&reply.found) {
+            let level =
+                |(id, op): &(BucketId, Op)| shard.get(*id).unwrap_or(&full).level(&op.quota, now);
+            let found: SmallVec<[Level; 4]> = takes.iter().map(level).collect();
+            let reply = Reply::judge(takes.iter().map(|(_, op)| op).zip(found.iter().copied()));
+            for ((id, op), found) in takes.iter().zip(found) {
                 shard.edit(*id, Kept::default, |kept| kept.apply(op, found, reply.admitted));
             }
             reply
         })
     }
 
-    /// Ends a pause. The bucket is left as it would have been at the end of it.
-    pub(crate) fn resume(&self, id: BucketId, now: Timestamp) {
-        let resume = |kept: &mut Kept| {
-            let paused = kept.stored.as_mut().filter(|stored| stored.level.is_paused());
-            if let Some(stored) = paused.filter(|stored| stored.level.as_of() > now) {
-                stored.level = Level { at: now, paused: Micros::ZERO, ..stored.level };
-            }
-        };
-        self.0.with(id, now, |shard| shard.edit(id, Kept::default, resume));
-    }
-
     pub(crate) fn level(&self, id: BucketId, quota: &Quota, now: Timestamp) -> Level {
-        let stored = self.0.read(id, |kept| kept.stored).flatten();
-        stored.map_or(Level::full(now), |stored| stored.level_at(quota, now))
+        self.0.read(id, |kept| kept.level(quota, now)).unwrap_or(Level::full(now))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        bucket::Action,
-        store::{ClientIds, Name},
-    };
+    use crate::store::{ClientIds, Name};
 
     const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
     fn admits(store: &MemoryStore, client: u64, quota: Quota, cost: u64, now: Timestamp) -> bool {
         let id = ClientIds::keyed(1, 2).of(&client.to_le_bytes()).bucket(&Name::unchecked("api"));
-        store.run_one(id, &Op::new(quota, Action::Take { max_wait: Micros::ZERO }, cost), now).1
+        store.run_one(id, &Op::take(quota, cost), now).1
     }
 
     #[test]
