@@ -1,11 +1,11 @@
 -- Windows of days or months. bucket/calendar.rs, date.rs and zone.rs explain the steps.
 
--- Reads a calendar from `input`. Gives its two functions, and the position after it.
-local function read_calendar(input, position, period)
-  local floor, DAY = math.floor, 86400
+-- Reads a calendar from the input. Gives its windows, and the position after it.
+local function read_calendar(position, period)
+  local DAY = 86400
   local months, month, day, anchor, spans_at, spans, inline
   months, month, day, anchor, spans_at, spans, inline, position =
-    struct.unpack('<BHBHI4HH', input, position)
+    unpack_from('<BHBHI4HH', input, position)
   local days = months > 0 and months * 146097 / 4800 or period / 1e6 / DAY
 
   local function first_of(number)
@@ -17,11 +17,11 @@ local function read_calendar(input, position, period)
   local function first_day(window)
     if months == 0 then return anchor + window * days end
     local number = month + window * months
-    return math.min(first_of(number) + day, first_of(number + 1)) - 1
+    return min(first_of(number) + day, first_of(number + 1)) - 1
   end
 
   -- When one of the zone's offsets ends, and that offset. They count from 0.
-  local function span(index) return struct.unpack('<I4i4', input, spans_at + 1 + 8 * index) end
+  local function span(index) return unpack_from('<I4i4', input, spans_at + 1 + 8 * index) end
 
   local function start(window)
     local midnight, low, high = first_day(window) * DAY, 0, spans - 1
@@ -31,7 +31,7 @@ local function read_calendar(input, position, period)
       if ends + offset <= midnight then low = middle + 1 else high = middle end
     end
     local _, offset = span(low)
-    return 1e6 * math.max(low > 0 and span(low - 1) or -math.huge, midnight - offset)
+    return 1e6 * max(low > 0 and span(low - 1) or -math.huge, midnight - offset)
   end
 
   local function window_of(time)
@@ -40,6 +40,6 @@ local function read_calendar(input, position, period)
     return window
   end
 
-  return { start = start, window_of = window_of }, position + inline
+  return { start = start, number = window_of }, position + inline
 end
 
