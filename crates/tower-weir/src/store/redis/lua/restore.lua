@@ -1,0 +1,106 @@
+-- Putting back what Redis has lost, from what an instance last saw.
+--
+-- After a loss a count's history has a gap: from the state that Redis kept, if any, to the
+-- first write after the loss. A state that was written inside a gap is one that was lost. It
+-- takes the place of the state at the start of the gap, under all that was used since, and the
+-- gap shrinks. So the newest state wins, and to restore one twice does nothing.
+--
+-- The time before a count was made is such a gap (B). The others (G) are noted by the first
+-- write on a new connection, since a restart or a failover ends the old ones.
+
+local MOST_GAPS, GAP_KEPT_MS = 4, 600e3
+local RECONNECTED_WITHIN = 30e6
+
+local function add_gap(count, letter, from, to, used, credit)
+  local gaps = count.gaps or {}
+  if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
+  local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
+  gap.kept_ms = now_ms + GAP_KEPT_MS
+  table.insert(gaps, letter == 'B' and 1 or #gaps + 1, gap)
+  count.gaps = gaps
+  return gap
+end
+
+-- For a write that found `used` and `credit`. One gap serves all who reconnect after one break.
+local function note_possible_loss(count, op, used, credit)
+  if count.written == 0 or count.written >= connected or not is_long_lived(count, op) then return end
+  local last = count.gaps and count.gaps[#count.gaps]
+  if last and last.to > max(broke, now - RECONNECTED_WITHIN) then return end
+  add_gap(count, 'G', count.written, now, used, credit)
+end
+
+-- For a count that is ahead of the clock, as after a failover. States from before that are not
+-- lost, though they look newer, and an empty gap says so.
+local function set_back(count, op)
+  if is_long_lived(count, op) then
+    local gap = add_gap(count, 'G', min(count.at, LONGEST - 1), 0, 0, 0)
+    gap.to, gap.kept_ms = gap.from, min(ceil_ms(count.at) + GAP_KEPT_MS, count.ends_ms)
+  end
+  count.at, count.made = now, min(count.made, now)
+end
+
+-- The gap that a state written at this time was lost in, if it was lost.
+local function gap_around(count, written)
+  local gaps = count.gaps or {}
+  for _, gap in ipairs(gaps) do
+    if gap.from < written and written < gap.to then return gap end
+  end
+  if count.written == 0 then return add_gap(count, 'B', 0, max(count.made, written + 1), count.used, 0) end
+  if written < count.made then
+    return not (gaps[1] and gaps[1].letter == 'B') and add_gap(count, 'B', 0, count.made, 0, 0)
+  end
+  local is_known = written <= count.written or (gaps[#gaps] and written <= gaps[#gaps].from)
+  if is_known then return nil end
+  return add_gap(count, 'G', count.written, max(now, written + 1), count.used, count.credit)
+end
+
+local function restore_count(bucket, count, op, written, used, credit, at, rate, kept_ms)
+  if written <= (bucket.marks and bucket.marks.reset_at or 0) then return false end
+  if count.written == 0 and kept_ms < now_ms then return false end
+  local gap = gap_around(count, written)
+  if not gap then return false end
+  count.rate = max(count.rate, rate)
+  used, credit = refilled(used, credit, at, count.rate, op)
+  local replaced, replaced_credit = refilled(gap.used, gap.credit, gap.at, count.rate, op)
+  add(count, used - replaced, credit - replaced_credit, op.period)
+  gap.from, gap.used, gap.credit, gap.at = written, used, credit, now
+  count.ends_ms = max(count.ends_ms, kept_ms)
+  -- Without this record, the time before the count was made would be a gap again.
+  if gap.letter == 'B' then gap.kept_ms = max(gap.kept_ms, count.ends_ms) end
+  return true
+end
+
+-- A reset that was lost erases what came before it, also where that has been restored already.
+local function restore_reset(bucket, reset_at)
+  for index = #bucket.counts, 1, -1 do
+    local count = bucket.counts[index]
+    if count.at < reset_at then table.remove(bucket.counts, index) end
+    for _, gap in ipairs(count.gaps or {}) do
+      if gap.from < reset_at and reset_at < gap.to then
+        add(count, -gap.used, 0, 2 ^ 53)
+        gap.from, gap.used, gap.credit = reset_at, 0, 0
+      end
+    end
+  end
+end
+
+-- Each mark is the later of the two, and a pause holds unless it was cleared afterwards.
+local function restore_marks(bucket, paused_until, paused_at, cleared_at, reset_at, kept_ms)
+  if kept_ms < now_ms then return false end
+  local was_kept_ms = bucket.marks and bucket.marks.kept_ms or 0
+  local marks = marks_until(bucket, kept_ms)
+  local is_changed = kept_ms > was_kept_ms
+  if cleared_at > marks.cleared_at then
+    marks.cleared_at, is_changed = cleared_at, true
+    if marks.paused_at < cleared_at then marks.paused_until = 0 end
+  end
+  if reset_at > marks.reset_at then
+    marks.reset_at, is_changed = reset_at, true
+    restore_reset(bucket, reset_at)
+  end
+  if paused_at >= marks.cleared_at and paused_until > marks.paused_until then
+    marks.paused_until, marks.paused_at, is_changed = paused_until, paused_at, true
+  end
+  return is_changed
+end
+
