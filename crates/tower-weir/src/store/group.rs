@@ -2,47 +2,73 @@
 
 use smallvec::SmallVec;
 
-use super::{ClientId, Digest, Name};
-use crate::bucket::{Action, Level, Op};
+use super::{BucketId, ClientId, Digest, Name};
+use crate::bucket::{Count, Level, Marks, Op, Timestamp};
 
 /// The script recurses over a group, and Lua's stack is small.
 pub(crate) const MAX_GROUP: usize = 256;
 
-/// Operations on different buckets of one identity, admitted all or not at all.
+/// A bucket, by all that it takes to address it.
+#[derive(Clone, Debug)]
+pub(crate) struct BucketKey {
+    pub(crate) id: BucketId,
+    pub(crate) digest: Digest,
+    pub(crate) name: Name,
+}
+
+/// Operations on one identity's buckets, which run in one step.
+///
+/// They are takes from different buckets, admitted all or not at all. Or they are a write from
+/// the outbox: changes to one bucket, which run in order.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Group {
     pub(crate) digest: Digest,
     /// `None` if the answer is not to be observed, as for the limiter's own keys.
     pub(crate) client: Option<ClientId>,
     pub(crate) entries: SmallVec<[(Name, Op); 1]>,
+    /// For a write, one for each entry.
+    pub(crate) numbers: Option<Box<[Numbered]>>,
 }
 
 impl Group {
     pub(crate) fn of_one(digest: Digest, client: Option<ClientId>, name: Name, op: Op) -> Self {
-        Self { digest, client, entries: smallvec::smallvec![(name, op)] }
+        Self { digest, client, entries: smallvec::smallvec![(name, op)], numbers: None }
     }
+}
 
-    #[inline]
-    pub(crate) fn only_takes(&self) -> bool {
-        self.entries.iter().all(|(_, op)| matches!(op.action, Action::Take { .. }))
-    }
+/// What makes it safe to send a change again.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Numbered {
+    /// The script applies it only if this writer's last number on the bucket was lower.
+    pub(crate) number: u64,
+    /// The script keeps that receipt until this time, and refuses the change afterwards.
+    pub(crate) deadline: Timestamp,
+    /// If the change is to put this back. Its operation is then only a look.
+    pub(crate) restores: Option<Box<Snapshot>>,
+}
+
+/// One count of a bucket and the bucket's marks, as an instance last saw them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Snapshot {
+    pub(crate) count: Count,
+    /// When Redis had last changed or reset the count.
+    pub(crate) written: Timestamp,
+    pub(crate) marks: Marks,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reply {
     pub(crate) admitted: bool,
-    /// Each entry's level before the operation.
-    pub(crate) found: SmallVec<[Level; 2]>,
+    /// Each entry's level after the operation.
+    pub(crate) levels: SmallVec<[Level; 1]>,
 }
 
 impl Reply {
-    /// The reply to a group whose operations find these levels.
-    pub(crate) fn judge<'a>(entries: impl Iterator<Item = (&'a Op, Level)>) -> Self {
-        let mut reply = Self { admitted: true, found: SmallVec::new() };
-        for (op, found) in entries {
-            reply.admitted &= op.fits(&found);
-            reply.found.push(found);
-        }
-        reply
+    /// The reply to takes that find these levels.
+    pub(crate) fn judge<'a>(takes: impl Iterator<Item = (&'a Op, Level)>) -> Self {
+        let takes: SmallVec<[_; 4]> = takes.collect();
+        let admitted = takes.iter().all(|(op, found)| op.fits(found));
+        let levels = takes.iter().map(|(op, found)| op.applied(*found, admitted.into()));
+        Self { admitted, levels: levels.collect() }
     }
 }

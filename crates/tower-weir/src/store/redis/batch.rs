@@ -58,7 +58,8 @@ pub(crate) struct Run {
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
     let plain = |action| action == Action::Take { max_wait: Micros::ZERO };
-    job.call.group == leader.call.group
+    job.call.group.numbers.is_none()
+        && job.call.group == leader.call.group
         && (job.asking, job.alone) == (leader.asking, leader.alone)
         && job.call.group.entries.iter().all(|(_, op)| plain(op.action))
 }

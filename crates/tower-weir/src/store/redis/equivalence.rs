@@ -4,7 +4,10 @@ use fastrand::Rng;
 use weir_testkit::Server;
 
 use super::script;
-use crate::bucket::{Action, Level, MAX_DEBT, MAX_WAIT, Micros, Op, Quota, Stored, Timestamp};
+use crate::{
+    bucket::{Action, Level, MAX_DEBT, MAX_WAIT, Micros, Op, Quota, Stored, Timestamp},
+    store::{Digest, Group, Name},
+};
 
 const YEAR: u64 = Micros::DAY.times(365).0;
 
@@ -91,13 +94,21 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
         0..=8 => Action::Take { max_wait: Micros::ZERO },
         9..=11 => Action::Take { max_wait: Micros(any_size(rng, MAX_WAIT.0)) },
         12..=14 => Action::Charge,
-        15..=18 => Action::Refund { until: near(rng), due: rng.bool().then(|| near(rng)) },
-        19..=22 => Action::Report {
-            credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
-            up_to: [quota.burst, quota.ceiling(), any_size(rng, 2 * MAX_DEBT)][rng.usize(..3)],
+        15..=18 => Action::Refund {
+            taken_at: near(rng),
             until: near(rng),
+            due: if rng.bool() { near(rng) } else { Timestamp::NEVER },
         },
-        23 => Action::Pause { length: Micros(any_size(rng, quota.period.0) - 1) },
+        19..=21 => Action::Report {
+            credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
+            until: near(rng),
+            is_capped: false,
+        },
+        22 => Action::Pause {
+            length: Micros(any_size(rng, quota.period.0) - 1),
+            decided_at: near(rng),
+        },
+        23 => Action::Resume,
         _ => Action::Reset,
     };
     let cost = match rng.u8(..12) {
@@ -110,17 +121,27 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
     Op::new(quota, action, cost)
 }
 
-fn next_time(rng: &mut Rng, now: u64, quota: &Quota, stored: Option<&Stored>) -> u64 {
-    let next = match (rng.u8(..16), stored) {
-        (0, _) => now,
-        (1, _) => now - rng.u64(..2_000),
-        (2, _) => now - any_size(rng, YEAR),
-        (3, _) => now + any_size(rng, 3 * YEAR),
-        (4, Some(stored)) => stored.expires.0 + rng.u64(..3_000) - 1_000,
-        (5, Some(stored)) => {
-            let wait = stored.level.time_until(&stored.quota, stored.level.used.saturating_sub(1));
-            stored.level.at.0 + wait.0 - rng.u64(..2)
+/// Mostly one of the same schedule, since those share a count.
+fn changed(rng: &mut Rng, quota: Quota, any_quota: fn(&mut Rng) -> Quota) -> Quota {
+    let other = any_quota(rng);
+    match rng.u8(..4) {
+        0 => other,
+        1 if quota.calendar().is_some() => {
+            Quota { anchor: other.anchor, zone: other.zone, ..quota }
         }
+        _ => Quota { tokens: other.tokens(), burst: other.burst, ..quota }.lowered_into_range(),
+    }
+}
+
+fn next_time(rng: &mut Rng, now: u64, quota: &Quota, stored: &Stored) -> u64 {
+    let level = stored.level_at(quota, Timestamp(now));
+    let next = match rng.u8(..16) {
+        0 => now,
+        1 => now - rng.u64(..2_000),
+        2 => now - any_size(rng, YEAR),
+        3 => now + any_size(rng, 3 * YEAR),
+        4 if stored.ends().0 > now => stored.ends().0 + rng.u64(..3_000) - 1_000,
+        5 => now + level.time_until(quota, level.used.saturating_sub(1)).0 - rng.u64(..2),
         _ => now + any_size(rng, quota.refill_time().0 / 2 + 1),
     };
     // Years 2000 to 2150, within which the script is exact.
@@ -129,13 +150,13 @@ fn next_time(rng: &mut Rng, now: u64, quota: &Quota, stored: Option<&Stored>) ->
 
 /// Runs a group `times` over in Rust, as the script does in one go.
 fn run_in_rust(
-    buckets: &mut [Option<Stored>],
+    buckets: &mut [Stored],
     group: &[(usize, Op)],
     times: u16,
     now: Timestamp,
 ) -> (Vec<Level>, u16) {
     let found: Vec<_> =
-        group.iter().map(|(key, op)| op.load(buckets[*key].as_ref(), now)).collect();
+        group.iter().map(|(key, op)| buckets[*key].level_at(&op.quota, now)).collect();
     let fits = |ahead: &u16| {
         group
             .iter()
@@ -143,11 +164,10 @@ fn run_in_rust(
             .all(|((_, op), level)| op.fits(&op.applied(*level, (*ahead).into())))
     };
     let admitted = (0..times).take_while(fits).count() as u16;
-    for ((key, op), level) in group.iter().zip(&found) {
-        buckets[*key] =
-            op.store(buckets[*key].as_ref(), level, op.applied(*level, admitted.into()), now);
-    }
-    (found, admitted)
+    let apply = |((key, op), level): (&(usize, Op), Level)| {
+        buckets[*key].apply(op, level, admitted.into(), now)
+    };
+    (group.iter().zip(found).map(apply).collect(), admitted)
 }
 
 #[test]
@@ -169,19 +189,25 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
     let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, 0);
     for seed in 0..500 {
         let rng = &mut Rng::with_seed(seed);
-        let key = |index: usize| format!("{seed}:{index}");
+        let key = |index: usize| format!("{seed}:{index}~2");
         let version = if seed % 2 == 0 { "0x070000" } else { "" };
         let mut quotas = [(); 3].map(|()| any_quota(rng));
-        let (mut buckets, mut now) = ([None; 3], any_start(rng, &quotas[0]));
+        let (mut buckets, mut now) = (<[Stored; 3]>::default(), any_start(rng, &quotas[0]));
         for step in 0..60 {
             let focus = rng.usize(..3);
             if rng.u8(..8) == 0 {
-                quotas[focus] = any_quota(rng);
+                quotas[focus] = changed(rng, quotas[focus], any_quota);
             }
+            let before = now;
             now = match rng.u8(..20) {
                 0 => any_start(rng, &quotas[focus]),
-                _ => next_time(rng, now, &quotas[focus], buckets[focus].as_ref()),
+                _ => next_time(rng, now, &quotas[focus], &buckets[focus]),
             };
+            if now < before {
+                // The two forget what has ended at different moments, and this would bring it back.
+                let is_plain = |bucket: &Stored| bucket.has_one_count_at(Timestamp(before));
+                now = if buckets.iter().all(is_plain) { now } else { before };
+            }
             let (mut keys, mut input, mut expected) =
                 (Vec::new(), script::Input::new(), Vec::new());
             for _ in 0..rng.u8(1..4) {
@@ -191,7 +217,9 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
                     .map(|index| (index, any_op(rng, quotas[index], now, times > 1)))
                     .collect();
                 keys.extend(group.iter().map(|(index, _)| key(*index)));
-                input.add(group.iter().map(|(_, op)| op), times, !expected.is_empty());
+                let entries = group.iter().map(|(_, op)| (Name::unchecked("api"), *op)).collect();
+                let sent = Group { digest: Digest::FLEET, client: None, entries, numbers: None };
+                input.add(&sent, times, !expected.is_empty());
                 let (found, admitted) = run_in_rust(&mut buckets, &group, times, Timestamp(now));
                 *(if admitted > 0 { &mut admitted_groups } else { &mut denied_groups }) += 1;
                 expected.extend(
@@ -201,19 +229,22 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             let mut call = redis::cmd("EVALSHA");
             call.arg(&sha).arg(keys.len()).arg(&keys).arg(input.as_slice()).arg(version).arg(now);
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
-            in_line += usize::from(reply[0] == 0xB1);
+            in_line += usize::from(reply[0] == 0xB2);
             let mut reply = reply.as_slice();
             for (op, times, level, admitted) in expected {
-                let found = script::decode(&mut reply, &op, times)
-                    .map(|found| (found.level, found.admitted));
+                let found = script::decode(&mut reply, &op, times, &mut script::Notes::default())
+                    .map(|answer| (answer.level, answer.admitted));
                 assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {op:?}");
             }
             let expiries = (0..3).map(|index| key(index) + ":expires").collect::<Vec<_>>();
             let expiries: Vec<Option<u64>> =
                 redis::cmd("MGET").arg(expiries).query(&mut connection).unwrap();
+            let live = |millis: &u64| *millis >= now / 1_000;
+            let in_redis: Vec<_> = expiries.into_iter().map(|millis| millis.filter(live)).collect();
             let in_rust = buckets
-                .map(|stored| stored.map(|stored| stored.expires.window(Micros::MILLISECOND)));
-            assert_eq!(expiries, in_rust, "seed {seed}, step {step}");
+                .each_ref()
+                .map(|stored| Some(stored.ends().window(Micros::MILLISECOND)).filter(live));
+            assert_eq!(in_redis, in_rust, "seed {seed}, step {step}");
         }
     }
     assert!(admitted_groups > 5_000 && denied_groups > 5_000, "{admitted_groups}, {denied_groups}");

@@ -48,7 +48,8 @@ impl Request {
     /// The receiver has the script's reply by the time that the job is answered.
     pub(super) fn of_script(script: Script, keys: &Keys) -> (Self, oneshot::Receiver<Vec<String>>) {
         let (sender, texts) = oneshot::channel();
-        let group = Group { digest: script.digest, client: None, entries: SmallVec::new() };
+        let group =
+            Group { digest: script.digest, client: None, entries: SmallVec::new(), numbers: None };
         let script = Some(Box::new(ScriptRun { script, texts: Some(sender) }));
         (Self { script, ..Self::new(group, keys) }, texts)
     }
@@ -91,7 +92,7 @@ pub(super) fn answer_script(
             if let Some(sender) = job.call.script.as_mut().and_then(|run| run.texts.take()) {
                 let _ = sender.send(texts.collect());
             }
-            job.answer(Reply { admitted: true, found: SmallVec::new() });
+            job.answer(Reply { admitted: true, levels: SmallVec::new() });
         }
     }
     None

@@ -1,68 +1,107 @@
-//! The wire format of `bucket.lua`. All little-endian; counts and times are doubles.
+//! The wire format of the buckets' script. Numbers are little-endian; counts and times are doubles.
 //!
-//! An entry is flags (1 byte), times (2), then tokens, period, burst and cost.
-//! If there is only that, it stands for the entry of every key.
-//! With `EXTRA` there follow four more: the longest wait or the time it lapses, a
-//! refund's due time, and a report's bound and credit. A report is a charge with
-//! `EXTRA`, and a pause is a reset with `EXTRA`, whose first number is the length.
+//! `KEYS` has one key an entry, and `ARGV[1]` the entries. An entry is its action (1 byte), flags
+//! (1) and times (2); its schedule and rate as they are stored (16); then rate, period, burst and
+//! cost. If there is only that, it stands for the entry of every key. There may follow, in this order:
 //!
-//! With `CALENDAR` there follow its months (1); the anchor's month number (2), day of the
-//! month (1) and days from the epoch (2); where in the input the zone's spans are (4) and
-//! how many (2); and how many bytes of spans come next (2), which is none for a zone that
-//! an earlier entry had. A span is its end (4) and its offset (4).
+//! - with `NUMBERED`, the number and the deadline;
+//! - the action's own arguments;
+//! - with `CALENDAR`, its months (1); the anchor's month number (2), day of the month (1) and days
+//!   from the epoch (2); where in the input the zone's spans are (4) and how many (2); and how many
+//!   bytes of spans come next (2), which is none for a zone that an earlier entry had. A span is its
+//!   end (4) and its offset (4);
+//! - with `PLACES`, the holder (8). Entering is a take, renewing a charge and leaving a refund.
 //!
-//! With `PLACES` there follows the holder (8). Entering is a take, renewing a charge
-//! and leaving a refund.
+//! `ARGV[2]` is the [`Options`], if there are any.
 //!
-//! Its reply is notes (1), times admitted (2), then the used, credit and time it
-//! found, and with `PAUSED` for how long; or, for a plain take or charge that was admitted
-//! every time, the 20 bytes that it stored.
+//! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
+//! rate, and when it was written and made; and with `HAS_MARKS` the five marks. Or, for a usual
+//! entry that was admitted every time, it is the first 44 bytes of the stored value.
 
 use std::sync::LazyLock;
 
 use bytes::{Buf, BufMut};
 
-use crate::bucket::{Action, Calendar, Length, Level, Micros, Move, Op, Refill, Timestamp, Zone};
+use crate::{
+    bucket::{Action, Calendar, Length, Level, Marks, Micros, Move, Op, Refill, Timestamp, Zone},
+    store::{Answer, Group, Numbered, Snapshot},
+};
 
 pub(super) const SOURCE: &str = concat!(
+    include_str!("lua/start.lua"),
     include_str!("lua/calendar.lua"),
     include_str!("lua/places.lua"),
-    include_str!("lua/main.lua")
+    include_str!("lua/count.lua"),
+    include_str!("lua/value.lua"),
+    include_str!("lua/restore.lua"),
+    include_str!("lua/import.lua"),
+    include_str!("lua/operations.lua"),
+    include_str!("lua/main.lua"),
 );
 pub(super) static SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
 
 /// The bytes of an entry with nothing after its cost.
-const PLAIN_ENTRY: usize = 35;
+const PLAIN_ENTRY: usize = 52;
 
 const TAKE: u8 = 0;
 const CHARGE: u8 = 1;
-const REFUND: u8 = 2;
-const RESET: u8 = 3;
+const WAIT: u8 = 2;
+const REPORT: u8 = 3;
+const REFUND: u8 = 4;
+const PAUSE: u8 = 5;
+const RESUME: u8 = 6;
+const RESET: u8 = 7;
+const RESTORE: u8 = 8;
 
-const WINDOWED: u8 = 4;
-const EXTRA: u8 = 8;
-/// An earlier group of this call may have written the key.
-const REREAD: u8 = 16;
-/// The next entry is of the same group.
-const MORE: u8 = 32;
-const CALENDAR: u8 = 64;
+const WINDOWED: u8 = 1;
+const CALENDAR: u8 = 2;
+const NUMBERED: u8 = 4;
+/// An earlier entry of this call may have written the key.
+const REREAD: u8 = 8;
+/// The next entry is admitted or denied together with this one.
+const MORE: u8 = 16;
 const PLACES: u8 = 128;
 
 const NO_TIME: u8 = 1;
 const FOREIGN: u8 = 2;
-const PAUSED: u8 = 4;
-const REFUSED: u8 = 8;
+const HAS_MARKS: u8 = 4;
+const NO_GRANT: u8 = 8;
+const PAST_DEADLINE: u8 = 16;
+const LATER_FORMAT: u8 = 32;
 
-const STORED_FORMAT: u8 = 0xB1;
+const STORED_FORMAT: u8 = 0xB2;
 
-/// The script's last argument, which is usually left out.
-pub(super) fn options(has_lead_key: bool, no_time: bool) -> Option<&'static str> {
-    match (has_lead_key, no_time) {
-        (false, false) => None,
-        (false, true) => Some("no-time"),
-        (true, false) => Some("lead"),
-        (true, true) => Some("lead no-time"),
+/// What holds for a whole run.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Options {
+    /// `KEYS` starts with a key that is only there for a proxy to route by.
+    pub(super) has_lead_key: bool,
+    /// The server is known to refuse `TIME`.
+    pub(super) no_time: bool,
+    /// The slot is being imported, so a key that is missing may still be on another node.
+    pub(super) is_asking: bool,
+    /// Whose numbered changes they are, if there are any.
+    pub(super) writer: u64,
+    /// For a young connection: Redis may have lost data between these two times.
+    pub(super) broke: Timestamp,
+    pub(super) connected: Timestamp,
+}
+
+impl Options {
+    /// The script's last argument, which is usually left out.
+    pub(super) fn encode(&self) -> Option<[u8; 25]> {
+        let mut bytes = [0; 25];
+        let mut out = bytes.as_mut_slice();
+        out.put_u8(
+            u8::from(self.has_lead_key)
+                | u8::from(self.no_time) << 1
+                | u8::from(self.is_asking) << 2,
+        );
+        out.put_u64_le(self.writer);
+        out.put_f64_le(self.connected.0 as f64);
+        out.put_f64_le(self.broke.0 as f64);
+        (*self != Self::default()).then_some(bytes)
     }
 }
 
@@ -81,7 +120,7 @@ impl Input {
     /// Plain entries that are all alike, as those of one limit are, go as one.
     pub(super) fn as_slice(&self) -> &[u8] {
         let mut entries = self.bytes.chunks(PLAIN_ENTRY);
-        let first = entries.next().filter(|first| matches!(first[0], TAKE | CHARGE));
+        let first = entries.next().filter(|first| first[0] <= CHARGE && first[1] <= WINDOWED);
         first.filter(|first| entries.all(|entry| entry == *first)).unwrap_or(&self.bytes)
     }
 
@@ -91,37 +130,88 @@ impl Input {
     }
 
     /// Appends a group that is to be admitted as many of `times` as fit.
-    pub(super) fn add<'a>(
-        &mut self,
-        ops: impl ExactSizeIterator<Item = &'a Op>,
-        times: u16,
-        reread: bool,
-    ) {
-        let count = ops.len();
-        for (index, op) in ops.enumerate() {
-            let (mut flags, extra) = encode_action(op.action);
-            flags |= match op.quota.refill {
-                Refill::Smooth => 0,
-                Refill::Window => WINDOWED,
-                Refill::Calendar => WINDOWED | CALENDAR,
-                Refill::Places => PLACES,
-            };
-            flags |= if extra.is_some() { EXTRA } else { 0 };
-            flags |= if reread { REREAD } else { 0 };
-            flags |= if index + 1 < count { MORE } else { 0 };
-            self.bytes.put_u8(flags);
-            self.bytes.put_u16_le(times);
-            for number in [op.quota.tokens, op.quota.period.0, op.quota.burst, op.cost] {
-                self.bytes.put_f64_le(number as f64);
-            }
-            extra.into_iter().flatten().for_each(|number| self.bytes.put_f64_le(number));
-            if let Some(calendar) = op.quota.calendar() {
-                self.add_calendar(&calendar);
-            } else if op.quota.is_concurrent() {
-                let holder = if let Action::Place { holder, .. } = op.action { holder } else { 0 };
-                self.bytes.put_u64_le(holder);
-            }
+    pub(super) fn add(&mut self, group: &Group, times: u16, reread: bool) {
+        for (index, (_, op)) in group.entries.iter().enumerate() {
+            let numbered = group.numbers.as_ref().map(|numbers| &numbers[index]);
+            let is_reread = reread || (numbered.is_some() && index > 0);
+            let has_more = numbered.is_none() && index + 1 < group.entries.len();
+            let flags = (u8::from(is_reread) * REREAD) | (u8::from(has_more) * MORE);
+            self.add_entry(op, flags, times, numbered);
         }
+    }
+
+    fn add_entry(&mut self, op: &Op, flags: u8, times: u16, numbered: Option<&Numbered>) {
+        let restores = numbered.and_then(|numbered| numbered.restores.as_deref());
+        // A look and a restore can be repeated, and so need no receipt.
+        let numbered = numbered.filter(|_| !matches!(op.action, Action::Take { .. }));
+        let refill = match op.quota.refill {
+            Refill::Smooth => 0,
+            Refill::Window => WINDOWED,
+            Refill::Calendar => WINDOWED | CALENDAR,
+            Refill::Places => PLACES,
+        };
+        let (out, schedule) = (&mut self.bytes, op.quota.schedule());
+        out.put_u8(if restores.is_some() { RESTORE } else { action_of(op.action) });
+        out.put_u8(flags | refill | (u8::from(numbered.is_some()) * NUMBERED));
+        out.put_u16_le(times);
+        out.put_u8(schedule.kind as u8);
+        out.put_uint(schedule.period.0, 6);
+        out.put_uint(schedule.phase.into(), 3);
+        out.put_uint(op.quota.tokens, 6);
+        self.add_numbers([op.quota.tokens, op.quota.period.0, op.quota.burst, op.cost]);
+        if let Some(Numbered { number, deadline, .. }) = numbered {
+            self.add_numbers([*number, deadline.0]);
+        }
+        match restores {
+            Some(snapshot) => self.add_snapshot(snapshot),
+            None => self.add_arguments(op.action),
+        }
+        if let Some(calendar) = op.quota.calendar() {
+            self.add_calendar(&calendar);
+        } else if op.quota.is_concurrent() {
+            let holder = if let Action::Place { holder, .. } = op.action { holder } else { 0 };
+            self.bytes.put_u64_le(holder);
+        }
+    }
+
+    fn add_numbers<const N: usize>(&mut self, numbers: [u64; N]) {
+        numbers.into_iter().for_each(|number| self.bytes.put_f64_le(number as f64));
+    }
+
+    fn add_arguments(&mut self, action: Action) {
+        match action {
+            Action::Take { max_wait } if max_wait > Micros::ZERO => self.add_numbers([max_wait.0]),
+            Action::Report { credit, until, is_capped } => {
+                self.add_numbers([credit, until.0, is_capped.into()]);
+            }
+            Action::Refund { taken_at, until, due } => {
+                self.add_numbers([taken_at.0, until.0, due.0]);
+            }
+            Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),
+            _ => {}
+        }
+    }
+
+    fn add_snapshot(&mut self, Snapshot { count, written, marks }: &Snapshot) {
+        let (level, millis) =
+            (count.written(count.quota()), |time: Timestamp| time.window(Micros::MILLISECOND));
+        let rate = count.quota().tokens;
+        self.add_numbers([
+            written.0,
+            level.used,
+            level.credit,
+            level.at.0,
+            rate,
+            millis(count.ends()),
+        ]);
+        let Marks { paused_until, paused_at, cleared_at, reset_at, kept_until } = *marks;
+        self.add_numbers([
+            paused_until.0,
+            paused_at.0,
+            cleared_at.0,
+            reset_at.0,
+            millis(kept_until),
+        ]);
     }
 
     fn add_calendar(&mut self, calendar: &Calendar) {
@@ -149,65 +239,103 @@ impl Input {
     }
 }
 
-fn encode_action(action: Action) -> (u8, Option<[f64; 4]>) {
+fn action_of(action: Action) -> u8 {
     match action {
-        Action::Take { max_wait: Micros::ZERO } => (TAKE, None),
-        Action::Take { max_wait } => (TAKE, Some([max_wait.0 as f64, 0.0, 0.0, 0.0])),
-        Action::Charge => (CHARGE, None),
-        Action::Report { credit, up_to, until } => {
-            (CHARGE, Some([until.0 as f64, 0.0, up_to as f64, credit as f64]))
-        }
-        Action::Refund { until, due } => {
-            let due = due.map_or(-1.0, |due| due.0 as f64);
-            (REFUND, Some([until.0 as f64, due, 0.0, 0.0]))
-        }
-        Action::Pause { length } => (RESET, Some([length.0 as f64, 0.0, 0.0, 0.0])),
-        Action::Reset => (RESET, None),
-        Action::Place { step: Move::Enter, .. } => (TAKE, None),
-        Action::Place { step: Move::Renew, .. } => (CHARGE, None),
-        Action::Place { step: Move::Leave, .. } => (REFUND, None),
+        Action::Take { max_wait: Micros::ZERO } | Action::Place { step: Move::Enter, .. } => TAKE,
+        Action::Take { .. } => WAIT,
+        Action::Charge | Action::Place { step: Move::Renew, .. } => CHARGE,
+        Action::Report { .. } => REPORT,
+        Action::Refund { .. } | Action::Place { step: Move::Leave, .. } => REFUND,
+        Action::Pause { .. } => PAUSE,
+        Action::Resume => RESUME,
+        Action::Reset => RESET,
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Found {
-    pub(super) level: Level,
-    pub(super) admitted: u16,
+/// What the script remarks on, for any entry of a group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Notes(u8);
+
+impl Notes {
     /// The server refused `TIME`.
-    pub(super) no_time: bool,
-    /// The key held something else, which was replaced.
-    pub(super) foreign: bool,
+    pub(super) fn no_time(self) -> bool {
+        self.0 & NO_TIME != 0
+    }
+
+    /// A key held something else, or was cut short. It has been replaced.
+    pub(super) fn is_foreign(self) -> bool {
+        self.0 & FOREIGN != 0
+    }
+
+    /// A key holds a later format. It was left alone, and the group did nothing.
+    pub(super) fn is_of_a_later_format(self) -> bool {
+        self.0 & LATER_FORMAT != 0
+    }
+
     /// The user may not run a command that places need, so the entry did nothing.
-    pub(super) refused: bool,
+    pub(super) fn lacks_a_grant(self) -> bool {
+        self.0 & NO_GRANT != 0
+    }
 }
 
 /// Reads one entry's reply, or `None` if it is not one that the script gives for `op`
 /// run so many `times`.
-pub(super) fn decode(reply: &mut &[u8], op: &Op, times: u16) -> Option<Found> {
-    let (notes, admitted, level) = match reply.try_get_u8().ok()? {
-        STORED_FORMAT => {
-            let mut field = |bytes| reply.try_get_uint(bytes).ok();
-            let (at, left, fraction) = (field(7)?, field(6)?, field(6)?);
-            let credit = Level::credit_of(fraction, &op.quota);
-            let used = left.checked_sub(op.cost.checked_mul(times.into())?)?;
-            (0, times, Level { used, credit, ..Level::full(Timestamp(at)) })
-        }
-        notes => {
-            let admitted = reply.try_get_u16_le().ok()?;
-            let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
-            let (used, credit, at) = (number()?, number()?, Timestamp(number()?));
-            let paused = if notes & PAUSED == 0 { Micros::ZERO } else { Micros(number()?) };
-            (notes, admitted, Level { used, credit, at, paused })
+pub(super) fn decode(reply: &mut &[u8], op: &Op, times: u16, notes: &mut Notes) -> Option<Answer> {
+    let answer = match reply.try_get_u8().ok()? {
+        STORED_FORMAT => decode_value(reply, op, times)?,
+        own_notes => {
+            notes.0 |= own_notes;
+            decode_fields(reply, op, own_notes)?
         }
     };
-    let sane = level.used < 1 << 48
+    let level = &answer.level;
+    let is_take =
+        matches!(op.action, Action::Take { .. } | Action::Place { step: Move::Enter, .. });
+    let taken = if is_take { op.cost.checked_mul(answer.admitted.into())? } else { 0 };
+    let is_sane = (taken..1 << 48).contains(&level.used)
         && level.credit < op.quota.period.0
-        && level.as_of() < Timestamp::NEVER;
-    (sane && (admitted == 0 || op.fits(&level))).then_some(Found {
+        && level.rate < 1 << 48
+        && level.at + level.paused < Timestamp::NEVER
+        && answer.admitted <= times;
+    is_sane.then_some(answer)
+}
+
+fn decode_value(reply: &mut &[u8], op: &Op, times: u16) -> Option<Answer> {
+    // Its flags, schedule and rate are the entry's own.
+    *reply = reply.get(17..)?;
+    let mut field = |bytes| reply.try_get_uint(bytes).ok();
+    let (used, credit, at, made) =
+        (field(6)?, field(6)?, Timestamp(field(7)?), Timestamp(field(7)?));
+    let credit = if op.quota.is_windowed() { 0 } else { credit };
+    let level = Level { used, credit, ..Level::full(at) };
+    Some(Answer { level, admitted: times, written: at, made, marks: None, is_past_deadline: false })
+}
+
+fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
+    let admitted = reply.try_get_u16_le().ok()?;
+    let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
+    let (used, credit, at, rate) = (number()?, number()?, Timestamp(number()?), number()?);
+    let (written, made) = (Timestamp(number()?), Timestamp(number()?));
+    let rate = if rate > op.quota.tokens && used > 0 { rate } else { 0 };
+    let mut level = Level { used, credit, rate, ..Level::full(at) };
+    let mut marks = None;
+    if notes & HAS_MARKS != 0 {
+        let mut time = || number().map(Timestamp);
+        let (paused_until, paused_at, cleared_at, reset_at) = (time()?, time()?, time()?, time()?);
+        let kept_until = of_millis(number()?);
+        marks = Some(Box::new(Marks { paused_until, paused_at, cleared_at, reset_at, kept_until }));
+        level = level.paused_until(paused_until);
+    }
+    Some(Answer {
         level,
         admitted,
-        no_time: notes & NO_TIME != 0,
-        foreign: notes & FOREIGN != 0,
-        refused: notes & REFUSED != 0,
+        written,
+        made,
+        marks,
+        is_past_deadline: notes & PAST_DEADLINE != 0,
     })
+}
+
+fn of_millis(millis: u64) -> Timestamp {
+    Timestamp(0) + Micros::MILLISECOND * millis
 }
