@@ -78,6 +78,8 @@ pub(crate) enum Fault {
     TryAgain,
     Overloaded,
     ForeignValue,
+    /// Redis has lost a count, a pause or a rule that this process had seen.
+    DataLost,
     /// There is no room for another rule.
     Full,
     Other,
@@ -98,6 +100,7 @@ impl Fault {
             Self::TryAgain => "tryagain",
             Self::Overloaded => "overloaded",
             Self::ForeignValue => "foreign_value",
+            Self::DataLost => "data_lost",
             Self::Full => "full",
             Self::Other => "other",
         }

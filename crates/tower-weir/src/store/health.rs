@@ -19,24 +19,39 @@ pub struct Health {
     nodes: Vec<NodeHealth>,
     /// Why calls have lately failed on nodes that are up.
     failure: Option<StoreError>,
+    /// How many readings of the rules are under way that requests cannot yet go by.
+    rule_loaders: u32,
+    /// Why Redis does not take back the rules that it has lost.
+    unrestored_rules: Option<StoreError>,
     instances: u32,
     pub(crate) version: u64,
 }
 
 impl Health {
-    /// Whether Redis is deciding: every primary is up, and no call has fallen
-    /// back in the last 2 s. Always true without Redis.
+    /// Whether Redis is deciding: every primary is up, no call has fallen back in the last
+    /// 2 s, and this process and Redis have the same overrides and blocks. Always true without Redis.
     ///
     /// Until the limiter has connected it is false, with no [error](Self::error).
     /// Connecting starts with the first check, or with [`ready`](crate::Limiter::ready).
     pub fn is_healthy(&self) -> bool {
-        self.all_up() && self.failure.is_none()
+        self.all_up() && self.error().is_none() && !self.is_loading_rules()
     }
 
     /// Why decisions go to the fallback, if some do: the first node's
     /// [error](NodeHealth::error), or that of calls too few to open a breaker.
+    /// Otherwise, why overrides and blocks that Redis has lost cannot be put back.
     pub fn error(&self) -> Option<&StoreError> {
-        self.nodes.iter().find_map(NodeHealth::error).or(self.failure.as_ref())
+        self.nodes
+            .iter()
+            .find_map(NodeHealth::error)
+            .or(self.failure.as_ref())
+            .or(self.unrestored_rules.as_ref())
+    }
+
+    /// Whether this process is still reading a long list of overrides and blocks, and so does
+    /// not apply them all yet.
+    pub fn is_loading_rules(&self) -> bool {
+        self.rule_loaders > 0
     }
 
     pub(crate) fn all_up(&self) -> bool {
@@ -89,6 +104,8 @@ impl NodeHealth {
 #[derive(Debug)]
 pub(crate) struct Board {
     health: watch::Sender<Health>,
+    /// Changes each time that a node can be reached again.
+    connections: watch::Sender<()>,
     instances_are_fixed: bool,
     is_in_use: AtomicBool,
     last_failure: Mutex<Option<Instant>>,
@@ -97,9 +114,17 @@ pub(crate) struct Board {
 impl Board {
     pub(crate) fn new(instances: Option<u32>) -> Self {
         let count = instances.unwrap_or(1);
-        let health = Health { nodes: Vec::new(), failure: None, instances: count, version: 0 };
+        let health = Health {
+            nodes: Vec::new(),
+            failure: None,
+            rule_loaders: 0,
+            unrestored_rules: None,
+            instances: count,
+            version: 0,
+        };
         Self {
             health: watch::Sender::new(health),
+            connections: watch::Sender::new(()),
             instances_are_fixed: instances.is_some(),
             is_in_use: AtomicBool::new(false),
             last_failure: Mutex::new(None),
@@ -108,6 +133,37 @@ impl Board {
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Health> {
         self.health.subscribe()
+    }
+
+    pub(crate) fn connections(&self) -> watch::Receiver<()> {
+        self.connections.subscribe()
+    }
+
+    pub(crate) fn note_connected(&self) {
+        self.connections.send_replace(());
+    }
+
+    pub(crate) fn count_rule_loaders(&self, change: i32) {
+        self.update(|health| {
+            health.rule_loaders = health.rule_loaders.saturating_add_signed(change);
+            true
+        });
+    }
+
+    /// Says whether that has changed the health.
+    pub(crate) fn set_unrestored_rules(&self, error: Option<StoreError>) -> bool {
+        let is_new = self.health.borrow().unrestored_rules.is_some() != error.is_some();
+        if is_new {
+            self.update(|health| {
+                health.unrestored_rules = error;
+                true
+            });
+        }
+        is_new
+    }
+
+    pub(crate) fn node_error(&self) -> Option<StoreError> {
+        self.health.borrow().node_error()
     }
 
     pub(crate) fn instances(&self) -> u32 {

@@ -30,6 +30,8 @@ pub(crate) struct Job<C: Call> {
     pub(crate) call: C,
     state: State<C::Answer>,
     pub(super) deadline: Duration,
+    /// No request waits for it, so it is sent to a node that is only slow.
+    pub(super) is_patient: bool,
     /// How much of the deadline Redis has used.
     pub(super) waited: Duration,
     /// How often it was sent and not run.
@@ -41,8 +43,13 @@ pub(crate) struct Job<C: Call> {
 }
 
 impl<C: Call> Job<C> {
-    pub(super) fn new(call: C, deadline: Duration, stub: Stub<C::Answer>) -> Self {
-        Self::in_state(call, deadline, State::Awaited(stub))
+    pub(super) fn new(
+        call: C,
+        deadline: Duration,
+        is_patient: bool,
+        stub: Stub<C::Answer>,
+    ) -> Self {
+        Self { is_patient, ..Self::in_state(call, deadline, State::Awaited(stub)) }
     }
 
     pub(super) fn probe(call: C, deadline: Duration) -> Self {
@@ -51,7 +58,16 @@ impl<C: Call> Job<C> {
 
     fn in_state(call: C, deadline: Duration, state: State<C::Answer>) -> Self {
         let waited = Duration::ZERO;
-        Self { call, state, deadline, waited, bounces: 0, asking: false, alone: false }
+        Self {
+            call,
+            state,
+            deadline,
+            is_patient: false,
+            waited,
+            bounces: 0,
+            asking: false,
+            alone: false,
+        }
     }
 
     /// Whether its deadline is still running.
@@ -98,7 +114,7 @@ impl<C: Call> Job<C> {
     }
 
     /// Lets the caller of a job that was sent move on.
-    pub(super) fn stop_waiting(&mut self, error: StoreError) {
+    pub(crate) fn stop_waiting(&mut self, error: StoreError) {
         let state = mem::replace(&mut self.state, State::Over);
         self.state = match state {
             State::Awaited(stub) => State::Overdue(stub.defer(error)),

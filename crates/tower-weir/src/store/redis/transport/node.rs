@@ -1,7 +1,7 @@
-//! A primary as requests see it: a bounded queue, and whether its breaker is open.
+//! A primary as requests see it: a bounded queue, and how it can be reached.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed},
     task::Waker,
 };
 
@@ -15,6 +15,19 @@ const MAX_QUEUED: usize = 65_536;
 /// Redis works on one batch while the process prepares the next.
 pub(super) const FULL_BATCH: usize = 64;
 
+/// Which calls a node is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Its breaker is closed.
+    Up,
+    /// Its breaker is open, but only because it answers later than the timeout. Calls that no
+    /// request waits for go on.
+    Slow,
+    Down,
+}
+
+static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+
 struct Inbox<C: Call> {
     jobs: Vec<Job<C>>,
     /// Jobs that the worker has collected and not yet sent.
@@ -27,7 +40,9 @@ struct Inbox<C: Call> {
 
 pub(super) struct Node<C: Call> {
     pub(super) address: Address,
-    pub(super) breaker_open: AtomicBool,
+    reach: AtomicU8,
+    /// Changes at each break, and no other node has had it.
+    connection: AtomicU32,
     /// An `ASK` has pointed here since the last refresh of the routes.
     pub(super) asked: AtomicBool,
     inbox: Mutex<Inbox<C>>,
@@ -36,25 +51,50 @@ pub(super) struct Node<C: Call> {
 impl<C: Call> Node<C> {
     pub(super) fn new(address: Address) -> Self {
         let inbox = Inbox { jobs: Vec::new(), backlog: 0, busy: false, closed: false, waker: None };
-        Self { address, breaker_open: false.into(), asked: false.into(), inbox: Mutex::new(inbox) }
+        let (reach, connection) =
+            ((Reach::Up as u8).into(), CONNECTIONS.fetch_add(1, Relaxed).into());
+        Self { address, reach, connection, asked: false.into(), inbox: Mutex::new(inbox) }
     }
 
+    #[inline]
+    pub(super) fn reach(&self) -> Reach {
+        [Reach::Up, Reach::Slow, Reach::Down][usize::from(self.reach.load(Relaxed))]
+    }
+
+    pub(super) fn set_reach(&self, reach: Reach) {
+        self.reach.store(reach as u8, Relaxed);
+    }
+
+    /// Whether its breaker is open.
     pub(super) fn is_down(&self) -> bool {
-        self.breaker_open.load(Ordering::Relaxed)
+        self.reach() != Reach::Up
     }
 
-    /// Queues jobs, or refuses them all.
+    pub(super) fn connection(&self) -> u32 {
+        self.connection.load(Relaxed)
+    }
+
+    pub(super) fn note_break(&self) {
+        self.connection.store(CONNECTIONS.fetch_add(1, Relaxed), Relaxed);
+    }
+
+    /// Queues jobs that are all patient or all not, or refuses them all.
     #[inline]
     pub(super) fn submit(&self, jobs: impl IntoIterator<Item = Job<C>>) {
+        let mut jobs = jobs.into_iter().peekable();
         let mut inbox = self.inbox.lock();
+        let is_welcome = match self.reach() {
+            Reach::Slow => jobs.peek().is_some_and(|job| job.is_patient),
+            reach => reach == Reach::Up,
+        };
         let queued = inbox.jobs.len() + inbox.backlog;
-        if inbox.closed || self.is_down() || queued >= MAX_QUEUED {
+        if inbox.closed || !is_welcome || queued >= MAX_QUEUED {
             drop(inbox);
             let error = if queued >= MAX_QUEUED { overloaded() } else { unavailable() };
             if !self.is_down() {
                 telemetry::redis_error(error.fault);
             }
-            return jobs.into_iter().for_each(|mut job| job.refuse(error.clone()));
+            return jobs.for_each(|mut job| job.refuse(error.clone()));
         }
         inbox.jobs.extend(jobs);
         let filled = queued < FULL_BATCH && inbox.jobs.len() + inbox.backlog >= FULL_BATCH;

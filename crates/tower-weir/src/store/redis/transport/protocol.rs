@@ -33,6 +33,7 @@ pub(crate) struct Arrival<'a> {
     pub(crate) values: Vec<Value>,
     pub(crate) from: &'a Address,
     pub(crate) round_trip: Duration,
+    pub(crate) connection: u32,
 }
 
 /// Which keys a server takes in one command.
@@ -55,9 +56,31 @@ pub(crate) struct Dialect {
     pub(crate) scripts_sent: u8,
     /// It refuses `TIME`.
     pub(crate) no_time: bool,
+    /// The server's clock at its first answer since the last break, and at its latest one.
+    pub(crate) first_heard: Option<u64>,
+    pub(crate) last_heard: u64,
+    /// The same at its last answer before that break, or 0.
+    pub(crate) heard_before_break: u64,
 }
 
 impl Dialect {
-    pub(crate) const UNKNOWN: Self =
-        Self { sharing: Sharing::Tag, scripts_sent: 0, no_time: false };
+    pub(super) const UNKNOWN: Self = Self {
+        sharing: Sharing::Tag,
+        scripts_sent: 0,
+        no_time: false,
+        first_heard: None,
+        last_heard: 0,
+        heard_before_break: 0,
+    };
+
+    #[inline]
+    pub(crate) fn note_server_time(&mut self, time: u64) {
+        self.first_heard.get_or_insert(time);
+        self.last_heard = time;
+    }
+
+    /// What is still known after a break, when the server may be another.
+    pub(super) fn after_break(&self) -> Self {
+        Self { last_heard: self.last_heard, heard_before_break: self.last_heard, ..Self::UNKNOWN }
+    }
 }

@@ -12,13 +12,13 @@ use tokio::{
 };
 
 use super::{
-    Call, Job, Protocol, Settings, connection::silent, router::Router, supervisor::Supervisor,
-    worker::Worker,
+    Call, Job, Protocol, Reach, Settings, connection::silent, router::Router,
+    supervisor::Supervisor, worker::Worker,
 };
 use crate::{
     StoreError,
     error::Fault,
-    store::{Companion, Slot, Ticket},
+    store::{Slot, Ticket},
     telemetry,
 };
 
@@ -31,64 +31,82 @@ type Answer<P> = <<P as Protocol>::Call as Call>::Answer;
 pub(crate) struct Transport<P: Protocol> {
     settings: Arc<Settings>,
     protocol: Arc<P>,
-    companion: Companion,
     running: ArcSwapOption<Tasks<P::Call>>,
     /// Held to start the tasks, or to stop them for good.
     life: Mutex<Life>,
 }
 
-#[derive(PartialEq)]
 enum Life {
-    Usable,
-    Ended,
+    /// With how often the tasks have started.
+    Usable(u32),
+    Ended(StoreError),
 }
 
 /// One run of the tasks, on one runtime.
 struct Tasks<C: Call> {
+    number: u32,
     router: Arc<Router<C>>,
     runtime: Handle,
     background: AbortHandle,
 }
 
 impl<P: Protocol> Transport<P> {
-    pub(crate) fn new(settings: Settings, protocol: P, companion: Companion) -> Self {
+    pub(crate) fn new(settings: Settings, protocol: P) -> Self {
         settings.board.track([settings.connector.target.first().to_string()]);
         Self {
             settings: Arc::new(settings),
             protocol: Arc::new(protocol),
-            companion,
             running: ArcSwapOption::empty(),
-            life: Mutex::new(Life::Usable),
+            life: Mutex::new(Life::Usable(0)),
         }
     }
 
-    pub(crate) fn start(&self) -> Result<(), StoreError> {
-        self.with_tasks(|tasks| tasks.map(drop))
+    #[inline]
+    pub(crate) fn start(&self) -> Result<u32, StoreError> {
+        self.with_tasks(|tasks| tasks.map(|tasks| tasks.number))
     }
 
-    pub(crate) fn stop(&self) {
-        *self.life.lock() = Life::Ended;
+    pub(crate) fn stop(&self, cause: StoreError) {
+        *self.life.lock() = Life::Ended(cause);
         if let Some(tasks) = &*self.running.load() {
             tasks.stop();
         }
     }
 
-    pub(crate) fn spawn(&self, work: BoxFuture<'static, ()>) {
-        let _ = self.with_tasks(|tasks| tasks.map(|tasks| tasks.runtime.spawn(work)));
+    pub(crate) fn spawn(&self, work: BoxFuture<'static, ()>) -> Option<AbortHandle> {
+        self.with_tasks(|tasks| Some(tasks.ok()?.runtime.spawn(work).abort_handle()))
     }
 
-    pub(crate) fn is_down(&self, slot: impl FnOnce() -> Slot) -> bool {
+    #[inline]
+    pub(crate) fn reach(&self, slot: impl FnOnce() -> Slot) -> Reach {
         let running = self.running.load();
-        let Some(tasks) = live(&running) else { return false };
+        let Some(tasks) = live(&running) else {
+            return if matches!(*self.life.lock(), Life::Ended(_)) {
+                Reach::Down
+            } else {
+                Reach::Up
+            };
+        };
         let router = &tasks.router;
         let is_starting =
             || !router.has_looked() && router.liveness.age() < self.settings.timeout * START_GRACE;
-        let down =
-            router.routes().node_for(slot).map_or_else(|| !is_starting(), |node| node.is_down());
-        if down && router.liveness.has_no_pulse() {
+        let unrouted = || if is_starting() { Reach::Up } else { Reach::Down };
+        let reach = router.routes().node_for(slot).map_or_else(unrouted, |node| node.reach());
+        if reach != Reach::Up && router.liveness.has_no_pulse() {
             tasks.give_up();
         }
-        down
+        reach
+    }
+
+    /// `None` while the slot's primary is down or not known.
+    #[inline]
+    pub(crate) fn connection(&self, slot: impl FnOnce() -> Slot) -> Option<u32> {
+        let running = self.running.load();
+        let routes = live(&running)?.router.routes();
+        routes
+            .node_for(slot)
+            .filter(|node| node.reach() != Reach::Down)
+            .map(|node| node.connection())
     }
 
     /// Queues calls so that those for one primary leave in one pipeline.
@@ -97,7 +115,7 @@ impl<P: Protocol> Transport<P> {
         calls: Vec<P::Call>,
         deadline: Duration,
     ) -> Vec<Ticket<Answer<P>>> {
-        let (jobs, tickets) = calls.into_iter().map(|call| job(call, deadline)).unzip();
+        let (jobs, tickets) = calls.into_iter().map(|call| self.job(call, deadline)).unzip();
         self.with_tasks(|tasks| match tasks {
             Ok(tasks) if tasks.router.is_ready() => tasks.router.submit_together(jobs),
             other => hold(other, jobs),
@@ -107,7 +125,7 @@ impl<P: Protocol> Transport<P> {
 
     #[inline]
     pub(crate) fn submit(&self, call: P::Call, deadline: Duration) -> Ticket<Answer<P>> {
-        let (job, ticket) = job(call, deadline);
+        let (job, ticket) = self.job(call, deadline);
         self.with_tasks(|tasks| match tasks {
             Ok(tasks) if tasks.router.is_ready() => tasks.router.submit(job),
             other => hold(other, vec![job]),
@@ -132,6 +150,12 @@ impl<P: Protocol> Transport<P> {
         Some(watch.boxed())
     }
 
+    #[inline]
+    fn job(&self, call: P::Call, deadline: Duration) -> (Job<P::Call>, Ticket<Answer<P>>) {
+        let (stub, ticket) = Ticket::new();
+        (Job::new(call, deadline, deadline > self.settings.timeout, stub), ticket)
+    }
+
     /// Calls `work` with running tasks, which are started on the current runtime if need be.
     #[inline]
     fn with_tasks<T>(&self, work: impl FnOnce(Result<&Tasks<P::Call>, StoreError>) -> T) -> T {
@@ -146,26 +170,32 @@ impl<P: Protocol> Transport<P> {
 
     #[cold]
     fn restart(&self) -> Result<Arc<Tasks<P::Call>>, StoreError> {
-        let runtime = Handle::try_current()
-            .map_err(|_| StoreError::new(Fault::Other, "Redis needs a tokio runtime"))?;
-        let life = self.life.lock();
-        if *life == Life::Ended {
-            return Err(StoreError::new(Fault::Other, "the limiter has been dropped"));
-        }
+        let mut life = self.life.lock();
+        let starts = match &mut *life {
+            Life::Usable(starts) => starts,
+            Life::Ended(cause) => return Err(cause.clone()),
+        };
         if let Some(tasks) = live(&self.running.load()) {
             return Ok(tasks.clone());
         }
+        let runtime = Handle::try_current()
+            .map_err(|_| StoreError::new(Fault::Other, "Redis needs a tokio runtime"))?;
+        *starts += 1;
         let (protocol, spawner) = (self.protocol.clone(), runtime.clone());
         let router = Arc::new(Router::new(self.settings.clone(), move |router, node| {
             spawner.spawn(Worker::new(protocol.clone(), router, node).run());
         }));
         let supervisor = Supervisor::new(router.clone());
-        let companion = (self.companion)();
         let beating = router.clone();
         let background = runtime.spawn(async move {
-            tokio::join!(supervisor.run(), beating.liveness.beat(), companion);
+            tokio::join!(biased; supervisor.run(), beating.liveness.beat());
         });
-        let tasks = Arc::new(Tasks { router, runtime, background: background.abort_handle() });
+        let tasks = Arc::new(Tasks {
+            number: *starts,
+            router,
+            runtime,
+            background: background.abort_handle(),
+        });
         self.running.store(Some(tasks.clone()));
         Ok(tasks)
     }
@@ -186,12 +216,6 @@ impl<C: Call> Tasks<C> {
 
 fn live<C: Call>(running: &Guard<Option<Arc<Tasks<C>>>>) -> Option<&Arc<Tasks<C>>> {
     running.as_ref().filter(|tasks| !tasks.router.is_stopped())
-}
-
-#[inline]
-fn job<C: Call>(call: C, deadline: Duration) -> (Job<C>, Ticket<C::Answer>) {
-    let (stub, ticket) = Ticket::new();
-    (Job::new(call, deadline, stub), ticket)
 }
 
 /// Keeps jobs until the first routes are known, or their deadline has passed.

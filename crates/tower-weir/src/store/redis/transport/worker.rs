@@ -7,10 +7,12 @@
 //! than a step. So a process that was too busy to look finds the reply before
 //! it finds the deadline.
 
+mod bouncing;
+
 use std::{
     collections::VecDeque,
     pin::Pin,
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -20,11 +22,11 @@ use redis::Value;
 use tokio::time::{Instant, Sleep};
 
 use super::{
-    Arrival, Dialect, Job, Protocol, Refusal,
+    Arrival, Dialect, Job, Protocol,
     breaker::Breaker,
     connection::{Connection, MAX_IN_FLIGHT, lost, silent},
     flight::Flight,
-    node::{FULL_BATCH, Node, unavailable},
+    node::{FULL_BATCH, Node, Reach, unavailable},
     probes::Probes,
     router::Router,
 };
@@ -32,7 +34,6 @@ use crate::{StoreError, error::Fault, telemetry};
 
 const TICK: Duration = Duration::from_millis(2);
 const JOBS_A_PIPELINE: usize = 512;
-const MAX_BOUNCES: u8 = 6;
 
 enum Link {
     Down,
@@ -47,6 +48,10 @@ pub(super) struct Worker<P: Protocol> {
     link: Link,
     dialect: Dialect,
     breaker: Breaker,
+    /// The breaker was last opened for want of an answer, and not by an error.
+    is_only_late: bool,
+    /// The limiter has been told that the node can be reached, and there has been no break since.
+    is_announced: bool,
     /// Collected and not yet sent.
     staged: Vec<Job<P::Call>>,
     /// Sent, oldest first, which is the order of the replies.
@@ -71,6 +76,8 @@ impl<P: Protocol> Worker<P> {
             node,
             link: Link::Down,
             breaker: Breaker::new(now),
+            is_only_late: false,
+            is_announced: false,
             staged: Vec::new(),
             flights: VecDeque::new(),
             waiting_since: None,
@@ -141,7 +148,8 @@ impl<P: Protocol> Worker<P> {
 
     fn land(&mut self, flight: Flight<P>, values: Vec<Value>, now: Instant) {
         let Flight { mut jobs, packing, sent_at, .. } = flight;
-        let arrival = Arrival { values, from: &self.node.address, round_trip: sent_at.elapsed() };
+        let (from, connection) = (&self.node.address, self.node.connection());
+        let arrival = Arrival { values, from, round_trip: sent_at.elapsed(), connection };
         telemetry::redis_call(arrival.round_trip);
         let mut refusals = self.protocol.unpack(packing, &mut jobs, arrival, &mut self.dialect);
         if jobs.iter().any(|job| job.was_answered_within(self.router.settings.timeout)) {
@@ -151,7 +159,7 @@ impl<P: Protocol> Worker<P> {
             self.recover(now);
         }
         if refusals.is_empty() {
-            return;
+            return self.note_answer();
         }
         let mut failure = None;
         refusals.sort_by_key(|(index, _)| *index);
@@ -169,53 +177,14 @@ impl<P: Protocol> Worker<P> {
         }
     }
 
-    /// Sends a job that did not run to where it will. Gives the error if there is no such place.
-    fn bounce(
-        &mut self,
-        mut job: Job<P::Call>,
-        refusal: Refusal,
-        now: Instant,
-    ) -> Option<StoreError> {
-        job.bounces += 1;
-        match refusal {
-            Refusal::Failed(error) => return Self::fail(job, error),
-            _ if !job.is_awaited() => {
-                job.refuse(silent(job.deadline));
-                return None;
-            }
-            Refusal::TryAgain if !job.alone => job.alone = true,
-            _ if job.bounces > MAX_BOUNCES => return Self::fail(job, migrating()),
-            Refusal::TryAgain => return Self::fail(job, migrating()),
-            Refusal::NoScript => self.dialect.scripts_sent = 0,
-            Refusal::CrossSlot => self.router.suspect_proxy(),
-            Refusal::Moved(_) | Refusal::Ask(_) if !self.router.is_cluster() => {
-                let hint = "the server is in a Cluster, but did not answer CLUSTER SLOTS";
-                return Self::fail(job, StoreError::new(Fault::NoPerm, hint));
-            }
-            Refusal::Moved(_) | Refusal::Ask(_) if job.is_probe() => {
-                // The node is well. It is the routes that are not.
-                self.router.request_refresh();
-                self.breaker.answered();
-                self.recover(now);
-                return None;
-            }
-            Refusal::Moved(ref to) | Refusal::Ask(ref to) => {
-                job.asking = matches!(refusal, Refusal::Ask(_));
-                self.router.redirect(job, to);
-                return None;
-            }
+    fn note_answer(&mut self) {
+        if self.breaker.is_open() && self.is_only_late {
+            self.node.set_reach(Reach::Slow);
         }
-        self.staged.push(job);
-        None
-    }
-
-    fn fail(mut job: Job<P::Call>, error: StoreError) -> Option<StoreError> {
-        match error.fault {
-            // An error that we do not know may have stopped a script halfway.
-            Fault::Other => job.lose(error.clone()),
-            _ => job.refuse(error.clone()),
+        if !self.is_announced && self.node.reach() != Reach::Down {
+            self.is_announced = true;
+            self.router.settings.board.note_connected();
         }
-        Some(error)
     }
 
     fn refused(&mut self, error: StoreError, now: Instant) {
@@ -254,8 +223,9 @@ impl<P: Protocol> Worker<P> {
             self.strike(silent(timeout), now);
         }
         let patience = self.router.settings.connector.timeout;
-        let is_hopeless =
-            |flight: &Flight<P>| now - flight.sent_at >= patience && !flight.is_awaited();
+        let is_hopeless = |flight: &Flight<P>| {
+            now - flight.sent_at >= patience && (self.breaker.is_open() || !flight.is_awaited())
+        };
         if self.flights.front().is_some_and(is_hopeless) {
             self.trip(silent(patience), now);
             self.drop_link(&silent(patience));
@@ -278,7 +248,6 @@ impl<P: Protocol> Worker<P> {
                 Poll::Pending => return,
                 Poll::Ready(Ok(connection)) => {
                     self.link = Link::Up(connection);
-                    self.dialect = Dialect::UNKNOWN;
                     self.breaker.probe_now(now);
                 }
                 Poll::Ready(Err(error)) => {
@@ -290,7 +259,7 @@ impl<P: Protocol> Worker<P> {
             }
         }
         if matches!(self.link, Link::Up(_))
-            && self.flights.is_empty()
+            && (self.flights.is_empty() || self.node.reach() == Reach::Slow)
             && now >= self.breaker.next_probe()
         {
             self.breaker.probing(now, self.router.settings.clock.since_epoch());
@@ -317,12 +286,24 @@ impl<P: Protocol> Worker<P> {
         true
     }
 
-    /// Calls in flight may have run, so they are lost, and never sent again.
+    /// Calls in flight may have run, so they are lost, and not sent again from here.
     fn drop_link(&mut self, error: &StoreError) {
         for mut job in self.flights.drain(..).flat_map(|flight| flight.jobs) {
             job.lose(error.clone());
         }
         self.link = Link::Down;
+        if self.breaker.is_open() {
+            self.node.set_reach(Reach::Down);
+            self.refuse_unsent(error, |_| true);
+        }
+        self.note_break();
+    }
+
+    /// The server may restart or be replaced before it answers again.
+    fn note_break(&mut self) {
+        self.node.note_break();
+        self.dialect = self.dialect.after_break();
+        self.is_announced = false;
     }
 
     /// A server closes idle connections too, so a loss is only a strike, and only if it cost a call.
@@ -341,32 +322,39 @@ impl<P: Protocol> Worker<P> {
     }
 
     fn trip(&mut self, error: StoreError, now: Instant) {
+        let was_open = self.breaker.is_open();
         self.breaker.trip(now);
-        let was_open = self.node.breaker_open.swap(true, Ordering::Relaxed);
-        self.router.report(&self.node, Err(error.clone()));
-        self.refuse_unsent(&error);
-        for job in self.flights.iter_mut().flat_map(|flight| &mut flight.jobs) {
-            job.stop_waiting(error.clone());
+        self.is_only_late = error.fault == Fault::Timeout && matches!(self.link, Link::Up(_));
+        let is_slow = self.is_only_late && self.node.reach() == Reach::Slow;
+        if !is_slow {
+            self.node.set_reach(Reach::Down);
+            self.is_announced = false;
         }
+        if !self.is_only_late && !was_open {
+            // Behind a proxy, an error is all that shows of a failover.
+            self.note_break();
+        }
+        self.router.report(&self.node, Err(error.clone()));
+        self.refuse_unsent(&error, |job| !(is_slow && job.is_patient));
+        let sent = self.flights.iter_mut().flat_map(|flight| &mut flight.jobs);
+        sent.filter(|job| !job.is_patient).for_each(|job| job.stop_waiting(error.clone()));
         if !was_open {
             self.router.request_refresh();
         }
     }
 
-    fn refuse_unsent(&mut self, error: &StoreError) {
+    fn refuse_unsent(&mut self, error: &StoreError, is_refused: impl Fn(&Job<P::Call>) -> bool) {
         self.node.collect(&mut self.staged);
-        self.staged.drain(..).for_each(|mut job| job.refuse(error.clone()));
+        self.staged
+            .extract_if(.., |job| is_refused(job))
+            .for_each(|mut job| job.refuse(error.clone()));
     }
 
     fn recover(&mut self, now: Instant) {
         self.breaker.probe_passed(now);
-        self.node.breaker_open.store(false, Ordering::Relaxed);
+        self.node.set_reach(Reach::Up);
         self.router.report(&self.node, Ok(()));
     }
-}
-
-fn migrating() -> StoreError {
-    StoreError::new(Fault::TryAgain, "the slot is migrating")
 }
 
 impl<P: Protocol> Drop for Worker<P> {
@@ -376,6 +364,6 @@ impl<P: Protocol> Drop for Worker<P> {
             // The refresh gives the node a new worker.
             self.router.request_refresh();
         }
-        self.refuse_unsent(&unavailable());
+        self.refuse_unsent(&unavailable(), |_| true);
     }
 }
