@@ -37,6 +37,11 @@ impl Hash for Fingerprint {
 pub(crate) struct BucketId(u128);
 
 impl BucketId {
+    /// Whose it is, given its limit's name.
+    pub(crate) fn client(self, name: &Name) -> ClientId {
+        ClientId(self.0 ^ u128::from(name.hash() as u64))
+    }
+
     /// Bits that no map uses, and that all of one client's buckets have in common.
     pub(crate) fn client_bits(self) -> usize {
         (self.0 >> 64) as usize

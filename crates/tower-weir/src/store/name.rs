@@ -59,12 +59,6 @@ impl Name {
         Self(Held::Kept(inner))
     }
 
-    /// For one of the crate's own names that is used for a while, and so is not kept.
-    pub(crate) fn passing(text: &str) -> Self {
-        let (hash, counters) = (Self::hash_of(text), DecisionCounters::default());
-        Self(Held::Counted(Arc::new(Inner { text: text.into(), hash, counters })))
-    }
-
     /// The same in every process.
     pub(crate) fn hash_of(text: &str) -> u128 {
         let mut hash = [0; 16];

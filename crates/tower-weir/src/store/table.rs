@@ -26,6 +26,9 @@ pub(crate) trait Record {
 
     /// What forgetting it now would lose, against other records.
     fn worth(&self, now: Timestamp) -> f32;
+
+    /// Is called for each that is forgotten before it has expired.
+    fn note_eviction() {}
 }
 
 type Records<R> = IndexMap<BucketId, R, Prehashed>;
@@ -179,6 +182,7 @@ impl<R: Record> Table<R> {
         ranked.select_nth_unstable(last);
         for (.., id) in &ranked[..=last] {
             records.swap_remove(id);
+            R::note_eviction();
         }
         self.count(before, records.len());
     }

@@ -1,7 +1,7 @@
 //! Buckets in Redis: a single server, a Cluster, or a primary found through Sentinel.
 //!
 //! `store` puts groups, each in a `request`, on the `transport`. `batch` sorts those that have queued
-//! into runs of `bucket.lua`, and `protocol` writes these and reads their replies,
+//! into runs of the script in `lua`, and `protocol` writes these and reads their replies,
 //! in the wire format of `script`.
 
 mod batch;
@@ -16,6 +16,6 @@ mod equivalence;
 
 pub(crate) use store::RedisStore;
 pub use transport::Credentials;
-pub(crate) use transport::{Connector, CredentialSource, Settings, Target};
+pub(crate) use transport::{Connector, CredentialSource, Reach, Settings, Target};
 #[cfg(feature = "tls")]
 pub(crate) use transport::{Tls, TlsSettings};

@@ -11,14 +11,14 @@ use smallvec::SmallVec;
 use super::{
     batch::{self, Fold, Run},
     request::{Request, answer_script},
-    script::{self, Found},
+    script::{self, Notes, Options},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
 use crate::{
     StoreError,
-    bucket::{Action, Micros, Op, Quota, Skew, Timestamp},
+    bucket::{Action, Level, Micros, Op, Quota, Timestamp},
     error::Fault,
-    store::{Clock, Digest, Group, Keys, Name, Observer, Reply, Sighting},
+    store::{Answer, Clock, Digest, Group, Heard, Keys, Name, Observer, Reply},
     telemetry,
 };
 
@@ -26,13 +26,20 @@ use crate::{
 const SCRIPTS_FOR_A_PROXY: u8 = 64;
 /// No name has a `~`, so a limit that changes from a rate to places gets other keys.
 const PLACES_SUFFIX: &[u8] = b"~places";
+/// The stored format. Without it, the key is that of format 1.
+const FORMAT_SUFFIX: &[u8] = b"~2";
+/// For this long after connecting, writes leave room for other instances to restore what Redis
+/// may have lost.
+const YOUNG_CONNECTION: Micros = Micros::SECOND.times(30);
 
 pub(super) struct BucketProtocol {
     keys: Keys,
     clock: Clock,
+    writer: u64,
     observer: Arc<dyn Observer>,
     probe_name: Name,
-    warned_of_foreign: AtomicBool,
+    /// A foreign value, and one of a later format.
+    warned_of: [AtomicBool; 2],
 }
 
 impl Protocol for BucketProtocol {
@@ -53,6 +60,7 @@ impl Protocol for BucketProtocol {
         let mut pipeline = Pipeline::with_capacity(runs.len());
         let mut key = Vec::with_capacity(64);
         let mut input = script::Input::new();
+        let usual_options = options_for(dialect);
         for run in &runs {
             if run.asking {
                 pipeline.cmd("ASKING");
@@ -63,7 +71,7 @@ impl Protocol for BucketProtocol {
                 pipeline.add_command(script.command(&self.keys, leader.bounces > 0));
                 continue;
             }
-            let mut command = Cmd::with_capacity(run.keys + 5, 64 + run.keys * 96);
+            let mut command = Cmd::with_capacity(run.keys + 5, 64 + run.keys * 128);
             if dialect.scripts_sent >= scripts_needed {
                 command.arg("EVALSHA").arg(script::SHA1.as_str());
             } else {
@@ -78,20 +86,23 @@ impl Protocol for BucketProtocol {
                 command.arg(key.as_slice());
             }
             input.clear();
+            let mut options =
+                Options { has_lead_key: is_led, is_asking: run.asking, ..usual_options };
             for fold in &run.folds {
                 let group = &fold.leader(jobs).call.group;
                 for (name, op) in &group.entries {
                     self.keys.write(&group.digest, name.as_str(), &mut key);
-                    if op.quota.is_concurrent() {
-                        key.extend_from_slice(PLACES_SUFFIX);
-                    }
+                    let is_places = op.quota.is_concurrent();
+                    key.extend_from_slice(if is_places { PLACES_SUFFIX } else { FORMAT_SUFFIX });
                     command.arg(key.as_slice());
                 }
-                let ops = group.entries.iter().map(|(_, op)| op);
-                input.add(ops, fold.callers(jobs), fold.reread);
+                input.add(group, fold.callers(jobs), fold.reread);
+                if group.numbers.is_some() {
+                    options.writer = self.writer;
+                }
             }
             command.arg(input.as_slice());
-            command.arg(script::options(is_led, dialect.no_time));
+            command.arg(options.encode().as_ref().map(<[u8; 25]>::as_slice));
             pipeline.add_command(command);
         }
         (pipeline, runs)
@@ -104,8 +115,7 @@ impl Protocol for BucketProtocol {
         arrival: Arrival<'_>,
         dialect: &mut Dialect,
     ) -> Vec<(usize, Refusal)> {
-        let heard_at = self.clock.now();
-        let round_trip = Micros::of(arrival.round_trip);
+        let (heard_at, round_trip) = (self.clock.now(), Micros::of(arrival.round_trip));
         let mut refused = Vec::new();
         let mut values = arrival.values.iter();
         for run in &runs {
@@ -131,25 +141,34 @@ impl Protocol for BucketProtocol {
                 refusal => refusal,
             };
             for fold in &run.folds {
+                let (asked, mut notes) = (fold.callers(jobs), Notes::default());
                 let entries = fold.leader(jobs).call.group.entries.iter();
-                let times = fold.callers(jobs);
-                let found: Option<SmallVec<[Found; 2]>> =
-                    entries.map(|(_, op)| script::decode(&mut bytes, op, times)).collect();
-                let Some(found) = found else {
+                let answers: Option<SmallVec<[Answer; 2]>> = entries
+                    .map(|(_, op)| script::decode(&mut bytes, op, asked, &mut notes))
+                    .collect();
+                let Some(answers) = answers else {
+                    // What is left cannot be told from the next group's answers.
+                    bytes = &[];
                     let refusal = refusal.clone().unwrap_or_else(garbled);
                     refused.extend(fold.jobs.iter().map(|&job| (job.into(), refusal.clone())));
                     continue;
                 };
-                dialect.no_time |= found[0].no_time;
-                for _ in found.iter().filter(|found| found.foreign) {
-                    self.report_foreign_value(&arrival);
-                }
-                if found[0].refused {
-                    refuse_places(fold, jobs);
+                dialect.no_time |= notes.no_time();
+                dialect.note_server_time(answers[0].level.at.0);
+                // The transport is not told, since it would open the breaker for every bucket.
+                if let Err(error) = self.heed(notes, &arrival) {
+                    fold.jobs.iter().for_each(|job| jobs[usize::from(*job)].refuse(error.clone()));
                     continue;
                 }
-                self.observe(fold, jobs, &found, heard_at, round_trip);
-                answer(fold, jobs, &found);
+                let in_time = fold.members(jobs).filter(|job| job.is_awaited()).count() as u64;
+                let connection = arrival.connection;
+                self.observe(
+                    fold,
+                    jobs,
+                    &answers,
+                    &Heard { at: heard_at, round_trip, asked, in_time, connection },
+                );
+                answer(fold, jobs, &answers);
             }
         }
         refused
@@ -157,69 +176,75 @@ impl Protocol for BucketProtocol {
 }
 
 impl BucketProtocol {
-    pub(super) fn new(keys: Keys, clock: Clock, observer: Arc<dyn Observer>) -> Self {
+    pub(super) fn new(keys: Keys, clock: Clock, writer: u64, observer: Arc<dyn Observer>) -> Self {
         let probe_name = Name::unchecked("~probe");
-        Self { keys, clock, observer, probe_name, warned_of_foreign: false.into() }
+        Self { keys, clock, writer, observer, probe_name, warned_of: Default::default() }
     }
 
-    fn observe(
-        &self,
-        fold: &Fold,
-        jobs: &[Job<Request>],
-        found: &[Found],
-        heard_at: Timestamp,
-        round_trip: Micros,
-    ) {
+    fn observe(&self, fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer], heard: &Heard) {
         let group = &fold.leader(jobs).call.group;
-        let awaited = fold.members(jobs).filter(|job| job.is_awaited());
-        let callers = awaited.count() as u64;
-        if callers == 0 {
-            return;
+        if group.client.is_none() {
+            return self.observer.observe_clock(answers[0].level.at, heard);
         }
-        let Some(client) = group.client else {
-            return self.observer.observe_clock(Skew::between(found[0].level.at, heard_at));
-        };
-        let admitted = found[0].admitted;
-        for ((name, op), found) in group.entries.iter().zip(found) {
-            let left = op.applied(found.level, admitted.into());
-            let denied = admitted < fold.callers(jobs) && !op.fits(&left);
-            let sighting = Sighting { left, denied, callers, heard_at, round_trip };
-            self.observer.observe(client, name, op, sighting);
+        if self.observer.observe(group, answers, heard) {
+            // As a late answer does, this sends them to the fallback, and has their takes undone.
+            let error =
+                StoreError::new(Fault::DataLost, "Redis has lost a count, which is being restored");
+            fold.jobs.iter().for_each(|job| jobs[usize::from(*job)].stop_waiting(error.clone()));
         }
     }
 
-    fn report_foreign_value(&self, arrival: &Arrival<'_>) {
-        telemetry::redis_error(Fault::ForeignValue);
-        let warned = self.warned_of_foreign.swap(true, Ordering::Relaxed);
-        if !warned {
-            tracing::warn!(
-                node = %arrival.from,
-                "replaced a value that is not a bucket; does something else use the prefix?"
-            );
+    /// Counts and logs what the script has remarked on. Gives an error if the group did not run.
+    #[inline]
+    fn heed(&self, notes: Notes, arrival: &Arrival<'_>) -> Result<(), StoreError> {
+        let report = |kind: usize, message: &str| {
+            telemetry::redis_error(Fault::ForeignValue);
+            if !self.warned_of[kind].swap(true, Ordering::Relaxed) {
+                tracing::warn!(node = %arrival.from, "{message}");
+            }
+        };
+        if notes.is_foreign() {
+            report(0, "replaced a value that is not a bucket; does something else use the prefix?");
         }
+        if notes.is_of_a_later_format() {
+            let cause = "a bucket is in the format of a later release, so its fallback decides";
+            report(1, cause);
+            return Err(StoreError::new(Fault::ForeignValue, cause));
+        }
+        if notes.lacks_a_grant() {
+            let cause =
+                "a concurrent limit needs the ACL +zadd +zcard +zrem +zremrangebyscore +pexpireat";
+            telemetry::redis_error(Fault::NoPerm);
+            return Err(StoreError::new(Fault::NoPerm, cause));
+        }
+        Ok(())
     }
 }
 
-/// Each job sees the level that the ones folded ahead of it left.
-fn answer(fold: &Fold, jobs: &mut [Job<Request>], found: &[Found]) {
-    let admitted = u64::from(found[0].admitted);
+fn options_for(dialect: &Dialect) -> Options {
+    let options = Options { no_time: dialect.no_time, ..Options::default() };
+    let connected = dialect.first_heard.map_or(Timestamp::NEVER, Timestamp);
+    match Timestamp(dialect.last_heard) < connected + YOUNG_CONNECTION {
+        true => Options { broke: Timestamp(dialect.heard_before_break), connected, ..options },
+        false => options,
+    }
+}
+
+/// Each job sees the level that it and the ones folded ahead of it left.
+fn answer(fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer]) {
+    let admitted = u64::from(answers[0].admitted);
     let mut ahead = 0;
     for &job in &fold.jobs {
         let job = &mut jobs[usize::from(job)];
-        let levels = job.call.group.entries.iter().zip(found);
-        let found = levels.map(|((_, op), found)| op.applied(found.level, ahead.min(admitted)));
-        let reply = Reply { admitted: ahead < admitted, found: found.collect() };
+        let behind = admitted.saturating_sub(ahead + 1);
+        let own_level = |((_, op), answer): (&(Name, Op), &Answer)| Level {
+            used: answer.level.used.saturating_sub(op.cost * behind),
+            ..answer.level
+        };
+        let levels = job.call.group.entries.iter().zip(answers).map(own_level).collect();
+        let reply = Reply { admitted: ahead < admitted, levels };
         ahead += u64::from(job.call.callers());
         job.answer(reply);
-    }
-}
-
-/// It is not told to the transport, which would open the breaker for every limit.
-fn refuse_places(fold: &Fold, jobs: &mut [Job<Request>]) {
-    let cause = "a concurrent limit needs the ACL +zadd +zcard +zrem +zremrangebyscore +pexpireat";
-    telemetry::redis_error(Fault::NoPerm);
-    for &job in &fold.jobs {
-        jobs[usize::from(job)].refuse(StoreError::new(Fault::NoPerm, cause));
     }
 }
 

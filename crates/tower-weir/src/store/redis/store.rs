@@ -1,112 +1,113 @@
-//! Redis behind the store seam.
+//! The limiter's way to Redis.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use tokio::task::AbortHandle;
 
 use super::{
     protocol::BucketProtocol,
     request::Request,
-    transport::{Settings, Transport},
+    transport::{Reach, Settings, Transport},
 };
 use crate::{
     StoreError,
-    store::{
-        Clock, Closer, Companion, Digest, Group, Keys, Observer, Reply, Script, ScriptReply,
-        SharedStore, Ticket,
-    },
+    store::{Closer, Digest, Group, Keys, Observer, Reply, Script, Ticket},
 };
 
 pub(crate) struct RedisStore {
     transport: Transport<BucketProtocol>,
     keys: Keys,
-    amendments: AtomicU64,
 }
 
 impl RedisStore {
+    /// `writer` is what Redis knows this process's numbered changes by.
     pub(crate) fn new(
         settings: Settings,
         keys: Keys,
-        clock: Clock,
+        writer: u64,
         observer: Arc<dyn Observer>,
-        companion: Companion,
     ) -> Self {
-        let protocol = BucketProtocol::new(keys.clone(), clock, observer);
-        Self {
-            transport: Transport::new(settings, protocol, companion),
-            keys,
-            amendments: 0.into(),
-        }
+        let protocol = BucketProtocol::new(keys.clone(), settings.clock, writer, observer);
+        Self { transport: Transport::new(settings, protocol), keys }
     }
 
-    /// It follows the queueing, so that every call which is ahead has an older number.
-    fn note_amendment(&self) {
-        self.amendments.fetch_add(1, Relaxed);
-    }
-}
-
-impl SharedStore for RedisStore {
-    fn start(&self) -> Result<(), StoreError> {
+    /// Starts its tasks on the current runtime, unless they are running. Gives a number that
+    /// changes each time that they start.
+    #[inline]
+    pub(crate) fn start(&self) -> Result<u32, StoreError> {
         self.transport.start()
     }
 
-    fn stop(&self) {
-        self.transport.stop();
+    /// Ends its tasks for good, once what is queued has been sent. Later calls fail with `cause`.
+    pub(crate) fn stop(&self, cause: StoreError) {
+        self.transport.stop(cause);
     }
 
-    fn spawn(&self, work: BoxFuture<'static, ()>) {
-        self.transport.spawn(work);
+    /// Runs `work` on the runtime of its tasks. If they cannot run, neither does it.
+    pub(crate) fn spawn(&self, work: BoxFuture<'static, ()>) -> Option<AbortHandle> {
+        self.transport.spawn(work)
     }
 
-    fn is_down(&self, digest: &Digest) -> bool {
-        self.transport.is_down(|| self.keys.slot(digest))
+    /// Which calls for `digest` would be sent, as far as is known without waiting.
+    #[inline]
+    pub(crate) fn reach(&self, digest: &Digest) -> Reach {
+        self.transport.reach(|| self.keys.slot(digest))
     }
 
-    fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
-        let only_takes = group.only_takes();
-        let ticket = self.transport.submit(Request::new(group, &self.keys), deadline);
-        if !only_takes {
-            self.note_amendment();
-        }
-        ticket
+    /// What [`Heard::connection`](crate::store::Heard) would be for a call that is made now.
+    #[inline]
+    pub(crate) fn connection(&self, digest: &Digest) -> Option<u32> {
+        self.transport.connection(|| self.keys.slot(digest))
     }
 
-    fn submit_open(&self, group: Group, closer: Closer, deadline: Duration) -> Ticket<Reply> {
+    /// Queues a group. The ticket is ready once Redis has taken `deadline`. One identity's
+    /// groups run in order.
+    #[inline]
+    pub(crate) fn submit(&self, group: Group, deadline: Duration) -> Ticket<Reply> {
+        self.transport.submit(Request::new(group, &self.keys), deadline)
+    }
+
+    /// The same for groups that are to leave at the same moment.
+    pub(crate) fn submit_together(
+        &self,
+        groups: Vec<Group>,
+        deadline: Duration,
+    ) -> Vec<Ticket<Reply>> {
+        let requests = groups.into_iter().map(|group| Request::new(group, &self.keys));
+        self.transport.submit_together(requests.collect(), deadline)
+    }
+
+    /// Queues a plain take that is to be run once for each caller who joins it before it
+    /// leaves. The reply is that of the first.
+    pub(crate) fn submit_shared(
+        &self,
+        group: Group,
+        closer: Closer,
+        deadline: Duration,
+    ) -> Ticket<Reply> {
         let request = Request { closer: Some(closer), ..Request::new(group, &self.keys) };
         self.transport.submit(request, deadline)
     }
 
-    fn amendments(&self) -> u64 {
-        self.amendments.load(Relaxed)
-    }
-
-    fn submit_together(&self, groups: Vec<Group>, deadline: Duration) -> Vec<Ticket<Reply>> {
-        let only_takes = groups.iter().all(Group::only_takes);
-        let requests = groups.into_iter().map(|group| Request::new(group, &self.keys));
-        let tickets = self.transport.submit_together(requests.collect(), deadline);
-        if !only_takes {
-            self.note_amendment();
-        }
-        tickets
-    }
-
-    fn run_script(&self, script: Script, deadline: Duration) -> ScriptReply {
+    /// Queues a script behind the groups that have been submitted.
+    pub(crate) fn run_script(
+        &self,
+        script: Script,
+        deadline: Duration,
+    ) -> impl Future<Output = Result<Vec<String>, StoreError>> + use<> {
         let (request, mut texts) = Request::of_script(script, &self.keys);
         let ticket = self.transport.submit(request, deadline);
-        self.note_amendment();
-        Box::pin(async move {
+        async move {
             ticket.await.in_time()?;
             Ok(texts.try_recv().unwrap_or_default())
-        })
+        }
     }
 
-    fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {
+    /// Ends if the tasks that keep the deadlines turn out not to be running.
+    /// `None` if they run whenever the caller does.
+    #[inline]
+    pub(crate) fn watchdog(&self) -> Option<BoxFuture<'static, StoreError>> {
         self.transport.watchdog()
     }
 }
