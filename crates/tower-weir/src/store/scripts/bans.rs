@@ -10,11 +10,13 @@ use crate::{
     store::{Digest, Name, Script, script::Code},
 };
 
-static STRIKE: Code = Code::new(concat!(include_str!("clock.lua"), include_str!("strike.lua")));
-static RESUME: Code = Code::new(concat!(include_str!("clock.lua"), include_str!("resume.lua")));
+static ADD_DENIALS: Code =
+    Code::new(concat!(include_str!("clock.lua"), include_str!("denials.lua")));
+static FORGET: Code = Code::new(include_str!("forget.lua"));
 
-/// Only one instance is told that a ban is earned. It has this long to start it.
-const TIME_TO_START: Micros = Micros::SECOND.times(2);
+/// Only one instance is told that a ban is earned. Within this time it starts the ban, and the
+/// others see that and count no more.
+const TIME_TO_START: Micros = Micros::SECOND.times(3);
 
 /// When denials earn a ban, and how long that lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +46,7 @@ impl Standing {
 }
 
 /// Adds `count` denials. The reply is a `Standing`.
-pub(crate) fn strike(
+pub(crate) fn add_denials(
     digest: Digest,
     limit: &Name,
     ban: Ban,
@@ -58,13 +60,13 @@ pub(crate) fn strike(
         millis(ban.within),
         millis(ban.length.min(TIME_TO_START)),
     ];
-    Script { code: &STRIKE, digest, names: names(limit), args }
+    Script { code: &ADD_DENIALS, digest, names: names(limit), args }
 }
 
-pub(crate) fn resume(digest: Digest, limit: &Name, time: Timestamp) -> Script {
-    Script { code: &RESUME, digest, names: names(limit), args: vec![time_argument(time)] }
+pub(crate) fn forget_denials(digest: Digest, limit: &Name) -> Script {
+    Script { code: &FORGET, digest, names: names(limit), args: Vec::new() }
 }
 
 fn names(limit: &Name) -> Vec<String> {
-    vec![limit.as_str().to_owned(), format!("{}~denials", limit.as_str())]
+    vec![format!("{}~denials", limit.as_str())]
 }

@@ -5,13 +5,13 @@
 
 local rules, changes = KEYS[2], KEYS[3]
 local known, cursor = ARGV[2], ARGV[3]
-local PAGE = 500
+local PAGE = 1000
 
 -- So far it needs no more than the buckets do.
 if redis.call('PTTL', rules) == -2 then return { 'none' } end
 
 local mark = redis.pcall('HGET', rules, 'mark') or '0:'
-if mark == known and cursor == '' then return { 'same' } end
+if mark == known and cursor == '' then return { 'changes', digits(clock()), mark, '' } end
 
 local refusal = missing_grants({ { 'hget', '' }, { 'hscan', 0 }, { 'zrangebyscore', 0, 0 } })
 if refusal then return refusal end
@@ -32,6 +32,6 @@ local page = redis.call('HSCAN', rules, cursor == '' and 0 or cursor, 'COUNT', P
 local reply = { 'page', digits(clock()), mark, page[1] == '0' and '' or page[1] }
 for index = 1, #page[2], 2 do
   local field, value = page[2][index], page[2][index + 1]
-  if field ~= 'mark' then reply[#reply + 1] = field .. ' ' .. value end
+  if field:find(' ') then reply[#reply + 1] = field .. ' ' .. value end
 end
 return reply

@@ -5,16 +5,13 @@
 -- ARGV[4]  within this time.
 -- ARGV[5]  for how long the caller is left to start the ban, while no other may.
 
-local bucket, denials = KEYS[2], KEYS[3]
+local denials = KEYS[2]
 local count, after, within = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-local ENTRY, ENTRY_BYTES, SLICES, EARNED, PAUSE_MARK = '>I6I4', 10, 60, '!', 2 ^ 55
+local ENTRY, ENTRY_BYTES, SLICES, EARNED = '>I6I4', 10, 60, '!'
 
 local now = clock()
-local level, log = unpack(redis.call('MGET', bucket, denials))
+local log = redis.call('MGET', denials)[1]
 if log == EARNED then return { 'banned' } end
-if level and #level == 20 and (struct.unpack('>I7', level, 2) - PAUSE_MARK) / 1000 > now then
-  return { 'banned' }
-end
 
 local times, counts, total = {}, {}, count
 for position = 1, log and #log - ENTRY_BYTES + 1 or 0, ENTRY_BYTES do

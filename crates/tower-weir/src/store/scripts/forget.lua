@@ -1,0 +1,4 @@
+-- Forgets the denials that count towards a ban.
+
+redis.call('DEL', KEYS[2])
+return {}
