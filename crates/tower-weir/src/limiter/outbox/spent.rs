@@ -1,0 +1,126 @@
+//! Tokens that were spent without Redis, less what would have refilled since.
+//!
+//! They queue for the refill behind what was used `ahead` of them. So nothing is forgiven while
+//! the refill is busy with earlier use, and all is once a window ends.
+//!
+//! Under `split` an instance has a share of the refill. That is the whole refill against `share`
+//! times the price, so the tokens here are at that price.
+
+use crate::bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Time, Timestamp};
+
+/// A charge that is sent within this time is sent in full, whatever the bucket was thought to hold.
+const GRACE: Micros = Micros::MILLISECOND.times(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// They are never forgiven: the fleet's bound rests on that.
+    Overdraft,
+    Charge,
+    /// A local bucket admitted them. They make no debt in Redis.
+    Fallback,
+    /// `Fallback::Allow` did. They make none here either.
+    Unlimited,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spent {
+    pub(super) cause: Cause,
+    pub(super) share: u32,
+    tokens: u64,
+    ahead: u64,
+    /// Of whichever token comes back next.
+    credit: u64,
+    /// On the process's clock.
+    at: Timestamp,
+}
+
+impl Spent {
+    /// None yet, from a bucket that is at `level`.
+    pub(super) fn new(
+        cause: Cause,
+        share: u32,
+        level: &Level,
+        quota: &Quota,
+        now: Timestamp,
+    ) -> Self {
+        let has_grace = cause == Cause::Charge && !quota.is_windowed();
+        let at = if has_grace { now + GRACE } else { now };
+        Self { cause, share, tokens: 0, ahead: level.used, credit: level.credit, at }
+    }
+
+    pub(super) fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, tokens: u64, quota: &Quota, time: Time) {
+        match self.cause {
+            Cause::Overdraft => self.at = time.ours,
+            _ => *self = self.refilled(quota, time),
+        }
+        self.tokens = self.tokens.saturating_add(tokens).min(MAX_DEBT);
+    }
+
+    /// Strikes off up to `tokens`, and says how many.
+    pub(super) fn remove(&mut self, tokens: u64, quota: &Quota, time: Time) -> u64 {
+        self.add(0, quota, time);
+        let removed = tokens.min(self.tokens);
+        self.tokens -= removed;
+        removed
+    }
+
+    /// Notes that an earlier change of the bucket has grown or shrunk.
+    pub(super) fn move_back(&mut self, tokens: i64) {
+        self.ahead = self.ahead.saturating_add_signed(tokens);
+    }
+
+    /// What is left of them at their price: whole tokens, and how much of the last one is back.
+    pub(super) fn left(&self, quota: &Quota, time: Time) -> (u64, u64) {
+        let now = self.refilled(quota, time);
+        (now.tokens, if now.ahead == 0 && now.tokens > 0 { now.credit } else { 0 })
+    }
+
+    /// What tells Redis of them.
+    #[inline]
+    pub(super) fn op(&self, quota: &Quota, time: Time) -> Op {
+        if self.cause == Cause::Overdraft {
+            return Op::new(*quota, Action::Charge, self.tokens);
+        }
+        let ((tokens, credit), period) = (self.left(quota, time), u128::from(quota.period.0));
+        let owed = (u128::from(tokens) * period - u128::from(credit)) / u128::from(self.share);
+        let tokens = owed.div_ceil(period);
+        let (credit, until) = match quota.is_windowed() {
+            true => (0, time.skew.to_theirs(self.lapses(quota, time.skew)) - Micros(1)),
+            false => ((tokens * period - owed) as u64, Timestamp::NEVER),
+        };
+        let is_capped = self.cause != Cause::Charge;
+        Op::new(*quota, Action::Report { credit, until, is_capped }, tokens as u64)
+    }
+
+    /// From when nothing is left, on the process's clock.
+    pub(super) fn lapses(&self, quota: &Quota, skew: Skew) -> Timestamp {
+        match self.cause {
+            _ if self.tokens == 0 => Timestamp(0),
+            Cause::Overdraft => Timestamp::NEVER,
+            _ => skew.to_ours(self.total(quota, skew).full_at(quota)).min(Timestamp::NEVER),
+        }
+    }
+
+    /// The bucket with them in it, as far as that has to refill.
+    fn total(&self, quota: &Quota, skew: Skew) -> Level {
+        let most = if self.cause == Cause::Unlimited { quota.burst } else { u64::MAX };
+        let used = self.ahead.saturating_add(self.tokens).min(most);
+        Level { credit: self.credit, ..Level::full(skew.to_theirs(self.at)) }.with_used(used)
+    }
+
+    fn refilled(&self, quota: &Quota, time: Time) -> Self {
+        let before = self.total(quota, time.skew);
+        let after = before.refilled(quota, time.theirs());
+        let (at, credit) = (self.at.max(time.ours), after.credit);
+        if after.used == before.used {
+            return Self { at, credit, ..*self };
+        }
+        let ahead = self.ahead.saturating_sub(before.used - after.used).min(after.used);
+        Self { tokens: after.used - ahead, ahead, credit, at, ..*self }
+    }
+}
