@@ -1,0 +1,214 @@
+//! Sending the outbox to Redis, at a pace that leaves room for requests.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    time::{Instant, sleep},
+};
+
+use super::table::Occasion;
+use crate::{
+    bucket::{Micros, Timestamp},
+    limiter::redis_backend::RedisBackend,
+    store::{BucketId, Delivery, Digest, Reply, Ticket},
+};
+
+const TICK: Micros = Micros::MILLISECOND;
+/// The most buckets that are sent in one tick.
+const BATCH: usize = 512;
+/// How many more may be under way for each millisecond that Redis is away.
+const A_MILLISECOND: usize = 128;
+/// After an outage all instances have a backlog at once. So each sends this many buckets of it,
+/// and the next only once Redis has answered.
+const BACKLOG_BATCH: usize = 128;
+const BETWEEN_SEARCHES: Micros = Micros::SECOND;
+
+/// The writing loop's state for the outbox.
+#[derive(Default)]
+pub(crate) struct Flusher {
+    batches: Vec<Batch>,
+    /// The shortest time that a batch has taken, which is the distance.
+    fastest: Option<Duration>,
+    next_tick: Timestamp,
+    /// Buckets that could not be sent when they were due, or that Redis may have lost.
+    backlog: Vec<BucketId>,
+    next_search: Timestamp,
+    losses_seen: u32,
+}
+
+/// Writes that left together.
+struct Batch {
+    sent_at: Instant,
+    writes: usize,
+    /// It is closed once all have ended.
+    ended: oneshot::Receiver<()>,
+}
+
+impl Flusher {
+    /// Sends what is due, and says when to come again.
+    pub(crate) fn tick(&mut self, redis: &Arc<RedisBackend>, has_connected: bool) -> Timestamp {
+        let (now, queue) = (redis.now(), &redis.outbox().queue);
+        self.find_backlog(redis, has_connected, now);
+        if now < self.next_tick {
+            return self.next_tick;
+        }
+        self.forget_ended(redis.timeout());
+        if self.batches.iter().map(|batch| batch.writes).sum::<usize>() < BACKLOG_BATCH {
+            let some = self.backlog.split_off(self.backlog.len().saturating_sub(BACKLOG_BATCH));
+            self.batches.extend(send(redis, &some, Occasion::Backlog));
+        }
+        self.batches.extend(send(
+            redis,
+            &queue.take_due(self.room().min(BATCH), now),
+            Occasion::Due,
+        ));
+        if self.batches.is_empty() && self.backlog.is_empty() {
+            (self.fastest, self.backlog) =
+                (self.fastest.filter(|_| !redis.outbox().is_empty()), Vec::new());
+            return queue.next_due();
+        }
+        self.next_tick = now + TICK;
+        self.next_tick
+    }
+
+    fn find_backlog(&mut self, redis: &RedisBackend, has_connected: bool, now: Timestamp) {
+        let losses = redis.cache().losses();
+        let may_have_lost = has_connected || losses != self.losses_seen;
+        let is_due =
+            self.backlog.is_empty() && now >= self.next_search && redis.outbox().take_leftovers();
+        if may_have_lost || is_due {
+            self.backlog = redis.cache().in_doubt(now, |digest| redis.connection(digest));
+            self.backlog.extend(redis.outbox().waiting(now, |digest| redis.is_reachable(digest)));
+            (self.losses_seen, self.next_search) = (losses, now + BETWEEN_SEARCHES);
+        }
+    }
+
+    /// So few are under way that requests do not queue behind them in Redis, and so many that
+    /// distance does not slow them.
+    fn room(&self) -> usize {
+        let size = BATCH + A_MILLISECOND * self.fastest.unwrap_or_default().as_millis() as usize;
+        size.saturating_sub(self.batches.iter().map(|batch| batch.writes).sum())
+    }
+
+    /// One that takes longer than `timeout` is forgotten too, so that a frozen primary does not
+    /// hold up the others' writes.
+    fn forget_ended(&mut self, timeout: Duration) {
+        self.batches.retain_mut(|batch| {
+            let took = batch.sent_at.elapsed();
+            let has_ended = batch.ended.try_recv() != Err(TryRecvError::Empty);
+            if has_ended {
+                self.fastest = Some(self.fastest.map_or(took, |fastest| fastest.min(took)));
+            }
+            !has_ended && took < timeout
+        });
+    }
+}
+
+/// Queues a bucket's changes, and what `is_in_doubt` of it, so that the next check finds them applied.
+#[inline]
+pub(crate) fn send_ahead(redis: &Arc<RedisBackend>, id: BucketId, is_in_doubt: bool) {
+    if is_in_doubt || redis.outbox().has(id) {
+        send(redis, &[id], Occasion::Check);
+    }
+}
+
+/// The same for an operator's call on these buckets.
+pub(crate) fn send_all_ahead(redis: &Arc<RedisBackend>, buckets: &[BucketId]) {
+    send(redis, buckets, Occasion::Command);
+}
+
+/// Sends what it can without waiting, for a limiter that is being dropped.
+pub(crate) fn send_last(redis: &Arc<RedisBackend>) {
+    if !redis.outbox().is_empty() {
+        send_all_ahead(redis, &redis.outbox().buckets.select(redis.now(), |_| true));
+    }
+}
+
+/// Sends all that is waiting, and ends once those writes have.
+pub(crate) async fn send_waiting(redis: &Arc<RedisBackend>) {
+    for some in
+        redis.outbox().waiting(redis.now(), |digest| redis.is_reachable(digest)).chunks(BATCH)
+    {
+        if let Some(batch) = send(redis, some, Occasion::Backlog) {
+            let _ = batch.ended.await;
+        }
+    }
+    sleep(TICK.to_duration() * if redis.outbox().buckets.len() > BATCH { 50 } else { 2 }).await;
+}
+
+fn send(redis: &Arc<RedisBackend>, buckets: &[BucketId], occasion: Occasion) -> Option<Batch> {
+    if buckets.is_empty() {
+        return None;
+    }
+    // First, since a start forgets every write that is in flight.
+    let _ = redis.start();
+    let (outbox, sending) = (redis.outbox(), redis.lock_sending());
+    let (now, mut groups, mut writes) = (redis.now(), Vec::new(), VecDeque::new());
+    for &id in buckets {
+        if let Some((key, snapshots)) =
+            redis.cache().take_doubts(id, now, |digest| redis.connection(digest))
+        {
+            outbox.restore(&key, snapshots, now);
+        }
+        let Some(group) = outbox.write(id, occasion, now, |digest| redis.is_reachable(digest))
+        else {
+            continue;
+        };
+        let highest = group.numbers.iter().flatten().map(|sent| sent.number).max().unwrap_or(0);
+        writes.push_back(Write { id, digest: group.digest, highest });
+        groups.push(group);
+    }
+    if groups.is_empty() {
+        return None;
+    }
+    let tickets = redis.submit_patiently(groups);
+    drop(sending);
+
+    let (done, ended) = oneshot::channel::<()>();
+    let batch = Batch { sent_at: Instant::now(), writes: writes.len(), ended };
+    let in_flight = WritesInFlight { redis: redis.clone(), writes };
+    // Unconstrained, or each hundred answers would cost a turn behind all other tasks.
+    redis.in_background(tokio::task::unconstrained(async move {
+        in_flight.follow(tickets).await;
+        drop(done);
+    }));
+    Some(batch)
+}
+
+struct Write {
+    id: BucketId,
+    digest: Digest,
+    /// The highest number that it carries.
+    highest: u64,
+}
+
+/// The outbox learns of answers as an observer, and of failures from here. Writes that are left
+/// when it is dropped may have run.
+struct WritesInFlight {
+    redis: Arc<RedisBackend>,
+    writes: VecDeque<Write>,
+}
+
+impl WritesInFlight {
+    async fn follow(mut self, tickets: Vec<Ticket<Reply>>) {
+        for ticket in tickets {
+            let delivery = ticket.await.final_word().await;
+            let Some(write) = self.writes.pop_front() else { return };
+            if let Some(error) = delivery.error() {
+                self.redis.note_failure(&write.digest, error);
+                self.note_failure(&write, !matches!(delivery, Delivery::NotRun(_)));
+            }
+        }
+    }
+
+    fn note_failure(&self, write: &Write, may_have_run: bool) {
+        self.redis.outbox().note_failure(write.id, write.highest, may_have_run, self.redis.now());
+    }
+}
+
+impl Drop for WritesInFlight {
+    fn drop(&mut self) {
+        self.writes.iter().for_each(|write| self.note_failure(write, true));
+    }
+}

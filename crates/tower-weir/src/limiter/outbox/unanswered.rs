@@ -1,0 +1,88 @@
+//! Putting the count right after a take that had no answer in time.
+//!
+//! The fallback has decided in its place, and what that admitted is in the outbox. So the take
+//! is always one too many, and is undone.
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, future::BoxFuture};
+
+use crate::{
+    Source, StoreError,
+    bucket::Level,
+    limiter::{
+        check::{input::Check, outcome::Outcome},
+        redis_backend::RedisBackend,
+    },
+    store::{ClientId, Delivery, Reply},
+};
+
+/// How one entry of a call ends, if it was sent and not answered in time.
+#[derive(Default)]
+pub(crate) struct Unanswered(Option<BoxFuture<'static, Ending>>);
+
+#[derive(Clone, Copy)]
+enum Ending {
+    /// It took its tokens, and left this level.
+    Took(Level),
+    TookNothing,
+    Lost,
+}
+
+impl Unanswered {
+    /// The reply, or else the error and what becomes of each of the call's `entries`.
+    #[inline]
+    pub(crate) fn of(
+        delivery: Delivery<Reply>,
+        entries: usize,
+    ) -> Result<Reply, (StoreError, Vec<Self>)> {
+        let error = match delivery {
+            Delivery::Answered(reply) => return Ok(reply),
+            Delivery::NotRun(ref error)
+            | Delivery::Lost(ref error)
+            | Delivery::Late(ref error, _) => error.clone(),
+        };
+        let word = delivery.final_word().map(Arc::new).boxed().shared();
+        let of_entry = |entry| {
+            let ending = move |word: Arc<Delivery<Reply>>| match &*word {
+                Delivery::Answered(reply) if reply.admitted => Ending::Took(reply.levels[entry]),
+                Delivery::Answered(_) | Delivery::NotRun(_) => Ending::TookNothing,
+                Delivery::Lost(_) | Delivery::Late(..) => Ending::Lost,
+            };
+            Self(Some(word.clone().map(ending).boxed()))
+        };
+        Err((error, (0..entries).map(of_entry).collect()))
+    }
+
+    /// Has the take undone, once it is known how it has ended. `kept` is the fallback's outcome, if
+    /// it admitted the tokens for a request that went ahead.
+    #[inline]
+    pub(crate) fn undo(
+        &mut self,
+        redis: &Arc<RedisBackend>,
+        client: ClientId,
+        check: &Check,
+        kept: Option<Outcome>,
+    ) {
+        let Some(ending) = self.0.take().filter(|_| check.cost > 0) else { return };
+        let (key, backend) = (redis.key(client, &check.bucket), redis.clone());
+        // The request's place in a queue is counted with the fallback's tokens.
+        let check = Check { has_queue: check.has_queue && kept.is_none(), ..check.clone() };
+        redis.in_background(async move {
+            match (ending.await, kept) {
+                (Ending::Took(level), _) => {
+                    let refund = Outcome::of(&check, Source::Redis, 1, level, true).refund(&check);
+                    backend.outbox().refund(&key, &refund, None, 1, backend.now());
+                }
+                // If it has not run, the request goes uncounted. That is the price of never
+                // counting one twice.
+                (Ending::Lost, Some(kept)) => {
+                    let refund = kept.refund_in_store(&check);
+                    backend.outbox().refund(&key, &refund, None, 0, backend.now());
+                }
+                // For a denied request it would take back others' use, if this take has not run.
+                (Ending::Lost, None) | (Ending::TookNothing, _) => {}
+            }
+        });
+    }
+}
