@@ -1,60 +1,135 @@
-//! A limiter's side of the store seam.
+//! A limiter's side of Redis: the store, the cache and the outbox, and the tasks that serve them.
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pin_project_lite::pin_project;
-use tokio::sync::Notify;
+use tokio::task::AbortHandle;
 use tracing::{Instrument, instrument::Instrumented};
 
 use super::{
     bucket::{Bucket, Fallback},
-    cache::{dues::Payee, tables::Ledger},
-    permits::holders::Holders,
+    cache::table::Cache,
+    outbox::table::Outbox,
 };
 use crate::{
     StoreError,
-    bucket::{Action, Micros, Op, Quota, Timestamp},
+    bucket::{Op, Quota, Timestamp},
+    error::Fault,
     store::{
-        Board, ClientId, Clock, Digest, Group, Keys, Name, Reply, Script, ScriptReply, SharedStore,
+        Board, BucketKey, ClientId, Clock, Digest, Group, Keys, Name, Reach, Reply, Script, Ticket,
+        redis::{RedisStore, Settings},
     },
     telemetry,
 };
 
+/// Makes the loops that are to run for as long as the store's own tasks do.
+pub(crate) type Loops = Box<dyn Fn(Arc<RedisBackend>) -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub(crate) struct RedisBackend {
-    pub(crate) store: Box<dyn SharedStore>,
-    pub(crate) ledger: Arc<Ledger>,
-    pub(crate) holders: Arc<Holders>,
-    pub(crate) board: Arc<Board>,
-    pub(crate) keys: Keys,
-    pub(crate) clock: Clock,
-    /// What other processes know this one by.
-    pub(crate) instance: u64,
-    pub(crate) timeout: Duration,
+    store: RedisStore,
+    cache: Arc<Cache>,
+    outbox: Arc<Outbox>,
+    board: Arc<Board>,
+    keys: Keys,
+    clock: Clock,
+    /// What other processes, and Redis, know this one by.
+    instance: u64,
+    timeout: Duration,
     /// The deadline of a call that no request waits for.
-    pub(crate) patience: Duration,
-    /// Tells the payer that there is something to pay.
-    pub(crate) dues_added: Notify,
-    /// Held from taking payments out of the ledger until they are in the store's queue.
-    pub(crate) paying: Mutex<()>,
-    /// Each errand holds a clone.
-    pub(crate) errands: Mutex<Arc<()>>,
+    patience: Duration,
+    loops: Loops,
+    /// Which start of the store's tasks the loops run beside.
+    started: AtomicU32,
+    running: Mutex<Option<AbortHandle>>,
+    sending: Mutex<()>,
+    /// Each piece of work in the background holds a clone.
+    background: Mutex<Arc<()>>,
 }
 
 impl RedisBackend {
+    pub(crate) fn new(
+        settings: Settings,
+        keys: Keys,
+        instance: u64,
+        (cache, outbox): (Arc<Cache>, Arc<Outbox>),
+        loops: Loops,
+    ) -> Self {
+        Self {
+            board: settings.board.clone(),
+            clock: settings.clock,
+            timeout: settings.timeout,
+            patience: settings.connector.timeout,
+            store: RedisStore::new(settings, keys.clone(), instance, outbox.clone()),
+            cache,
+            outbox,
+            keys,
+            instance,
+            loops,
+            started: 0.into(),
+            running: None.into(),
+            sending: Mutex::default(),
+            background: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    #[inline]
+    pub(crate) fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub(crate) fn board(&self) -> &Board {
+        &self.board
+    }
+
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub(crate) fn instance(&self) -> u64 {
+        self.instance
+    }
+
+    /// How long a request waits.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// The best guess at what Redis's clock says.
+    pub(crate) fn redis_time(&self) -> Timestamp {
+        self.cache.skew().to_theirs(self.now())
+    }
+
     #[inline]
     pub(crate) fn digest(&self, bucket: &Bucket) -> Digest {
         bucket.identity.digest(&self.keys)
     }
 
-    pub(crate) fn payee(&self, client: ClientId, bucket: &Bucket) -> Payee {
-        Payee { client, digest: self.digest(bucket), name: bucket.name.clone() }
+    pub(crate) fn key(&self, client: ClientId, bucket: &Bucket) -> BucketKey {
+        BucketKey {
+            id: client.bucket(&bucket.name),
+            digest: self.digest(bucket),
+            name: bucket.name.clone(),
+        }
     }
 
     /// Into how many parts the fallback divides the bucket's quota.
@@ -62,31 +137,84 @@ impl RedisBackend {
         if bucket.fallback == Fallback::Split { self.board.instances() } else { 1 }
     }
 
-    /// Runs a group for a task that itself runs beside the store's.
-    pub(crate) async fn run(&self, group: Group, deadline: Duration) -> Result<Reply, StoreError> {
-        self.store.submit(group, deadline).await.in_time()
+    /// Whether requests may ask the primary of `digest`.
+    #[inline]
+    pub(crate) fn is_up(&self, digest: &Digest) -> bool {
+        self.store.reach(digest) == Reach::Up
     }
 
-    /// The same for a script that no request waits for.
-    pub(crate) fn run_script(&self, script: Script) -> ScriptReply {
+    /// Whether it answers at all, if later than the timeout.
+    pub(crate) fn is_reachable(&self, digest: &Digest) -> bool {
+        self.store.reach(digest) != Reach::Down
+    }
+
+    /// See [`RedisStore::connection`].
+    #[inline]
+    pub(crate) fn connection(&self, digest: &Digest) -> Option<u32> {
+        self.store.connection(digest)
+    }
+
+    /// Shows in the health that a call has failed, unless an open breaker does.
+    pub(crate) fn note_failure(&self, digest: &Digest, error: &StoreError) {
+        if self.is_up(digest) {
+            self.board.note_failure(error);
+        }
+    }
+
+    /// To be held from taking writes out of the outbox until they are in the store's queue.
+    pub(crate) fn lock_sending(&self) -> MutexGuard<'_, ()> {
+        self.sending.lock()
+    }
+}
+
+/// Calls.
+impl RedisBackend {
+    /// The store, with its tasks and the loops running if they can be. A request's call gets
+    /// [`timeout`](Self::timeout) as its deadline.
+    #[inline]
+    pub(crate) fn store(self: &Arc<Self>) -> &RedisStore {
+        let _ = self.start();
+        &self.store
+    }
+
+    /// Queues groups that no request waits for.
+    pub(crate) fn submit_patiently(&self, groups: Vec<Group>) -> Vec<Ticket<Reply>> {
+        self.store.submit_together(groups, self.patience)
+    }
+
+    /// Runs one such group, for a caller that has started the tasks.
+    pub(crate) async fn run(&self, group: Group) -> Result<Reply, StoreError> {
+        self.store.submit(group, self.patience).await.in_time()
+    }
+
+    /// The same for a script.
+    pub(crate) fn run_script(
+        &self,
+        script: Script,
+    ) -> impl Future<Output = Result<Vec<String>, StoreError>> + use<> {
         self.store.run_script(script, 2 * self.patience)
     }
 
-    /// Runs a script for a caller that may be on any runtime.
-    pub(crate) async fn await_script(&self, script: Script) -> Result<Vec<String>, StoreError> {
-        self.wait("script", self.run_script(script)).await?
+    /// Runs `work` for a caller that may be on any runtime, and says what was wrong with the node
+    /// if that is why it has failed.
+    pub(crate) async fn command<T>(
+        self: &Arc<Self>,
+        purpose: &'static str,
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        self.start()?;
+        self.wait(purpose, work).await.and_then(|done| done).map_err(|error| match error.fault {
+            Fault::Connection | Fault::Timeout => self.board.node_error().unwrap_or(error),
+            _ => error,
+        })
     }
 
-    /// The best guess at what Redis's clock says.
-    pub(crate) fn redis_time(&self) -> Timestamp {
-        self.ledger.skew().to_theirs(self.clock.now())
-    }
-
-    /// Makes that guess a good one, in a process that may not have asked Redis anything yet.
+    /// Makes [`redis_time`](Self::redis_time) a good guess, in a process that may not have
+    /// asked Redis anything yet.
     pub(crate) async fn learn_the_time(&self) -> Result<(), StoreError> {
-        let look = Op::new(Quota::per_second(1), Action::Take { max_wait: Micros::ZERO }, 0);
+        let look = Op::take(Quota::per_second(1), 0);
         let group = Group::of_one(Digest::FLEET, None, Name::unchecked("~probe"), look);
-        self.wait("time", self.run(group, 2 * self.patience)).await?.map(drop)
+        self.store.submit(group, 2 * self.patience).await.in_time().map(drop)
     }
 
     /// Awaits what depends on the store's tasks, unless they turn out not to be running.
@@ -98,34 +226,52 @@ impl RedisBackend {
     ) -> Instrumented<Watched<F>> {
         Watched { work, watchdog: self.store.watchdog() }.instrument(telemetry::redis_span(purpose))
     }
+}
 
-    /// Shows in the health that a call fell back, unless an open breaker does.
-    pub(crate) fn note_failure(&self, digest: &Digest, error: &StoreError) {
-        if !self.store.is_down(digest) {
-            self.board.note_failure(error);
+/// Tasks.
+impl RedisBackend {
+    /// Starts the store's tasks and the loops on the current runtime, unless they are running.
+    #[inline]
+    pub(crate) fn start(self: &Arc<Self>) -> Result<(), StoreError> {
+        let start = self.store.start()?;
+        if start > self.started.load(Relaxed) {
+            self.start_loops(start);
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn start_loops(self: &Arc<Self>, start: u32) {
+        let mut running = self.running.lock();
+        if start > self.started.load(Relaxed) {
+            // What is on the runtime that the tasks have left may never end.
+            running.take().inspect(|loops| loops.abort());
+            *self.background.lock() = Arc::default();
+            self.outbox.forget_writes(self.now());
+            self.started.store(start, Relaxed);
+            *running = self.store.spawn((self.loops)(self.clone()));
+        }
+    }
+
+    /// Ends the tasks for good, once what is queued has been sent. Later calls fail with `cause`.
+    pub(crate) fn stop(&self, cause: StoreError) {
+        self.store.stop(cause);
+        self.running.lock().take().inspect(|loops| loops.abort());
     }
 
     /// Does work that no request waits for, and that `flush` does: as much as
-    /// can be done now, and the rest in the background.
-    pub(crate) fn errand(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let _counted_meanwhile = self.errands.lock().clone();
-        let mut work = Box::pin(work);
-        let is_done = (&mut work).now_or_never().is_some();
-        if !is_done {
-            // Counted anew, since the work may have started the tasks.
-            let counted = self.errands.lock().clone();
-            self.store.spawn(work.map(|()| drop(counted)).boxed());
+    /// can be done now, and the rest in a task.
+    pub(crate) fn in_background(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let store = self.store();
+        let counted = self.background.lock().clone();
+        let mut work = Box::pin(work.map(|()| drop(counted)));
+        if (&mut work).now_or_never().is_none() {
+            store.spawn(work);
         }
     }
 
-    pub(crate) fn has_errands(&self) -> bool {
-        Arc::strong_count(&self.errands.lock()) > 1
-    }
-
-    /// For when the tasks start again: errands on the runtime that they left may never end.
-    pub(crate) fn forget_errands(&self) {
-        *self.errands.lock() = Arc::default();
+    pub(crate) fn has_background_work(&self) -> bool {
+        Arc::strong_count(&self.background.lock()) > 1
     }
 }
 
