@@ -2,11 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::{input::Check, outcome::Outcome};
+use super::{
+    input::Check,
+    outcome::{Outcome, Status},
+};
 use crate::{
     Source,
     bucket::Micros,
-    limiter::{permits::place::Place, settlement::Fate},
+    limiter::{outbox::unanswered::Unanswered, permits::place::Place},
     store::{BucketId, ClientId, Reply},
 };
 
@@ -16,8 +19,7 @@ pub(crate) struct Attempt {
     pub(crate) check: Check,
     pub(crate) client: ClientId,
     pub(crate) state: State,
-    /// What became of its call, if that had no answer in time.
-    pub(crate) fate: Fate,
+    pub(crate) unanswered: Unanswered,
     /// For an attempt on a place, while it is asking or holding.
     pub(crate) place: Option<Box<Place>>,
     /// For how long pauses keep it waiting after its tokens were due.
@@ -30,7 +32,7 @@ pub(crate) enum State {
     Open(Grouping),
     /// It is to be taken after the request's wait.
     Deferred,
-    /// It has reserved its tokens, and the request must wait for them.
+    /// The request must wait: for the tokens that it has reserved, or else for the end of a pause.
     Queued(Outcome),
     Decided(Outcome),
 }
@@ -50,7 +52,14 @@ impl Attempt {
     #[inline]
     pub(crate) fn new(check: Check, client: ClientId) -> Self {
         let state = State::Open(Grouping::Any);
-        Self { check, client, state, fate: Fate::NotSent, place: None, held_up: Micros::ZERO }
+        Self {
+            check,
+            client,
+            state,
+            unanswered: Unanswered::default(),
+            place: None,
+            held_up: Micros::ZERO,
+        }
     }
 
     #[inline]
@@ -88,8 +97,27 @@ impl Attempt {
 
     #[inline]
     pub(crate) fn decide(&mut self, outcome: Outcome) {
-        let must_wait = outcome.queued > Micros::ZERO && self.check.may_wait();
-        self.state = if must_wait { State::Queued(outcome) } else { State::Decided(outcome) };
+        self.state = match self.check.may_wait() {
+            true if outcome.queued > Micros::ZERO => State::Queued(outcome),
+            true if self.can_wait_out_the_pause(&outcome) => State::Queued(Outcome {
+                status: Status::Fits,
+                queued: outcome.level.paused,
+                ..outcome
+            }),
+            _ => State::Decided(outcome),
+        };
+    }
+
+    /// A ban is not waited out.
+    fn can_wait_out_the_pause(&self, outcome: &Outcome) -> bool {
+        let op = self.check.op_on_share(outcome.share);
+        outcome.status == Status::Short
+            && outcome.level.is_paused()
+            && self.check.ban_at_stake().is_none()
+            && outcome
+                .level
+                .wait_for(&op.quota, op.cost)
+                .is_some_and(|wait| wait <= self.check.max_wait)
     }
 }
 
@@ -98,7 +126,7 @@ pub(crate) fn is_denied(attempts: &[Attempt]) -> bool {
     attempts.iter().any(Attempt::denies)
 }
 
-/// Rules on a group's members as a store's reply does.
+/// Decides a group's members as a store's reply does.
 #[inline]
 pub(crate) fn decide_all(
     attempts: &mut [Attempt],
@@ -106,8 +134,8 @@ pub(crate) fn decide_all(
     source: Source,
     reply: &Reply,
 ) {
-    for (&member, found) in members.iter().zip(&reply.found) {
+    for (&member, level) in members.iter().zip(&reply.levels) {
         let attempt = &mut attempts[member];
-        attempt.decide(Outcome::of(&attempt.check, source, 1, *found, reply.admitted));
+        attempt.decide(Outcome::of(&attempt.check, source, 1, *level, reply.admitted));
     }
 }

@@ -1,4 +1,4 @@
-//! Taking an admission to its end, or putting the books right if it is dropped first.
+//! Taking an admission to its end, or putting the counts right if it is dropped first.
 
 use std::{borrow::Borrow, mem, ops::ControlFlow, pin::pin, sync::Arc};
 
@@ -60,14 +60,14 @@ impl<'a> Admission<&'a Arc<Core>> {
     pub(crate) fn take_up(&mut self, Undecided { check, way }: Undecided) {
         match way {
             Way::Screen => self.screen(&mut smallvec![check]),
-            Way::Seated(client, seat) => {
+            Way::Joined(client, caller) => {
                 self.work.attempts.push(Attempt::new(check, client));
-                self.work.round.take_seat(seat);
+                self.work.round.join(caller);
                 self.step = Step::Ask;
             }
             Way::Ask(client, now) => {
                 self.work.attempts.push(Attempt::new(check, client));
-                self.work.round.allow_party();
+                self.work.round.allow_sharing();
                 self.step = self.work.next(self.core, || now);
             }
         }
@@ -76,9 +76,10 @@ impl<'a> Admission<&'a Arc<Core>> {
     fn screen(&mut self, checks: &mut Checks) {
         let now = self.core.clock.now();
         for check in checks.iter() {
-            self.core.instances.note_use(check.bucket.fallback, now);
+            self.core.records.instances.note_use(check.bucket.fallback, now);
         }
-        if !checks.is_empty() && refresh::tend(&self.core.rulebook, self.core.backend.redis(), now)
+        if !checks.is_empty()
+            && refresh::tend(&self.core.records.rulebook, self.core.backend.redis(), now)
         {
             self.work.unconfirmed = Some(Box::new((checks.clone(), now)));
         }
@@ -105,16 +106,16 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
         self.work.attempts.iter().any(|attempt| attempt.check.may_wait())
     }
 
-    /// The decision of a lone check that has a seat in a party, if Redis answers in time. In any
+    /// The decision of a lone check that has joined a shared call, if Redis answers in time. In any
     /// other case it is left to [`finish`](Self::finish).
     #[inline]
-    pub(crate) async fn finish_seated(&mut self) -> Option<Decision> {
+    pub(crate) async fn finish_shared(&mut self) -> Option<Decision> {
         let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
 
-        let (found, admitted) = work.round.seat()?.answer().await?;
-        work.round.leave_seat();
+        let (level, admitted) = work.round.caller()?.answer().await?;
+        work.round.leave_shared_call();
         let Attempt { check, client, .. } = work.attempts.pop()?;
-        let outcome = Outcome::of(&check, Source::Redis, 1, found, admitted);
+        let outcome = Outcome::of(&check, Source::Redis, 1, level, admitted);
         let decision = Decision::new(check, outcome);
         record(core, client, &decision, || core.clock.now());
         Some(decision)
@@ -155,7 +156,7 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
         let owned = core.clone();
         let abandon = async move { work.abandon(&owned).await };
         match core.backend.redis() {
-            Some(redis) => redis.errand(abandon),
+            Some(redis) => redis.in_background(abandon),
             // In memory there is nothing to wait for.
             None => _ = abandon.now_or_never(),
         }

@@ -1,6 +1,4 @@
-//! Ending an admission: the books are put right, and attempts become decisions.
-
-use std::mem;
+//! Ending an admission: what a denied request took goes back, and attempts become decisions.
 
 use super::{
     attempt::{Attempt, Attempts, State, is_denied},
@@ -11,11 +9,7 @@ use super::{
 use crate::{
     Source,
     bucket::Level,
-    limiter::{
-        backend::{Backend, Receipt},
-        core::Core,
-        settlement,
-    },
+    limiter::{backend::Backend, core::Core},
 };
 
 #[inline]
@@ -36,22 +30,14 @@ pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut De
     }
 }
 
-/// The request goes ahead, so what the fallback admitted is owed.
+/// The request goes ahead, so what the fallback admitted stays in the outbox.
 #[inline]
 fn keep_all(backend: &Backend, attempts: &mut [Attempt]) {
     let Some(redis) = backend.redis() else { return };
-    for attempt in attempts.iter_mut().filter(|attempt| !attempt.is_for_a_place()) {
-        let Some(&outcome) = attempt.outcome().filter(|outcome| outcome.source == Source::Fallback)
-        else {
-            continue;
-        };
-        let fate = mem::take(&mut attempt.fate);
-        if outcome.holds_tokens(&attempt.check) {
-            let payee = redis.payee(attempt.client, &attempt.check.bucket);
-            settlement::spent(redis, payee, &attempt.check, outcome.share, fate);
-        } else {
-            settlement::not_spent(redis, attempt.client, &attempt.check, fate);
-        }
+    for attempt in attempts {
+        let kept =
+            attempt.outcome().copied().filter(|outcome| outcome.holds_tokens(&attempt.check));
+        attempt.unanswered.undo(redis, attempt.client, &attempt.check, kept);
     }
 }
 
@@ -63,22 +49,24 @@ pub(crate) fn release_all(core: &Core, attempts: &mut [Attempt]) {
 
 /// Gives back what an attempt holds, or what its late call may yet take. If it held
 /// tokens, it is judged anew.
-pub(crate) fn release(core: &Core, attempt: &mut Attempt, status: Status) -> Option<Receipt> {
+pub(crate) fn release(core: &Core, attempt: &mut Attempt, status: Status) {
     if let Some(redis) = core.backend.redis() {
-        settlement::not_spent(redis, attempt.client, &attempt.check, mem::take(&mut attempt.fate));
+        attempt.unanswered.undo(redis, attempt.client, &attempt.check, None);
     }
     attempt.place = None;
-    let outcome = *attempt.outcome().filter(|outcome| outcome.status == Status::Taken)?;
+    let Some(&outcome) = attempt.outcome().filter(|outcome| outcome.status == Status::Taken) else {
+        return;
+    };
     attempt.state = State::Decided(outcome.undone(&attempt.check, status));
-    let give_back =
-        || core.backend.give_back(attempt.client, &attempt.check, &outcome, core.clock.now());
-    (outcome.holds_tokens(&attempt.check) && !attempt.is_for_a_place()).then(give_back)
+    if outcome.holds_tokens(&attempt.check) {
+        core.backend.refund(attempt.client, &attempt.check, &outcome, core.clock.now());
+    }
 }
 
 /// What to report of a limit that a denied request never got to.
 fn unreached(core: &Core, attempt: &Attempt) -> Outcome {
     let level = match attempt.is_for_a_place() {
-        true => Level::full(core.clock.now()).with_used(core.holders.holding(attempt.id())),
+        true => Level::full(core.clock.now()).with_used(core.records.holders.holding(attempt.id())),
         false => core.backend.estimate(attempt.client, &attempt.check, core.clock.now()),
     };
     match core.backend {

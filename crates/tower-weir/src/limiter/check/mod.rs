@@ -1,20 +1,17 @@
-//! Deciding all of one request's checks, so that a denied request takes from none.
+//! A request's checks go in, and its decisions come out. A denied request takes from none.
 //!
-//! A lone check may take the `shortcut`. Otherwise each becomes a `attempt`.
-//! `screening` denies what no store needs to be asked
-//! about. The rest are sorted into `groups`, one for each identity, which leave for
-//! Redis together in a `round`; the `fallback` decides those that get no answer. In
-//! the `finish`, a denied request gives back what it took, and `recording` notes who
-//! was denied. `placing` has what is different for a limit on requests in flight.
+//! A lone check may take the `shortcut`, or join a `shared_call`. Otherwise each `input` becomes an
+//! `attempt`. `screening` denies what no store needs to be asked about. The rest are sorted into
+//! `groups`, one for each identity, which leave for Redis together in a `round`, unless they are
+//! decided `without_redis`. Each then has an `outcome`. At the `finish` a denied request gives back
+//! what it took, `recording` notes who was denied, and each outcome becomes a `decision` of the
+//! `verdict`. `placing` has what is different for a limit on requests in flight.
 //!
-//! One check may wait for its tokens. The others are taken after that wait, since
-//! it is the request's start that they limit: `queueing` has the rules, and the
-//! `lookout` sees whether its bucket was paused meanwhile. `steps` says what comes next, and the `driver` does the waiting.
+//! `steps` says what comes next, and the `driver` does the waiting.
 
 pub(super) mod attempt;
 pub(super) mod decision;
 pub(super) mod driver;
-pub(super) mod fallback;
 pub(super) mod finish;
 pub(super) mod groups;
 pub(super) mod input;
@@ -27,3 +24,4 @@ pub(super) mod shared_call;
 pub(super) mod shortcut;
 pub(super) mod steps;
 pub(super) mod verdict;
+pub(super) mod without_redis;

@@ -3,7 +3,7 @@
 use super::input::Check;
 use crate::{
     Source,
-    bucket::{Action, Level, Micros, Op},
+    bucket::{Action, Level, Micros, Op, Timestamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,25 +32,28 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// From the level that a store `found`, and whether it `admitted` the check's group.
+    /// From the `level` that a store left, and whether it `admitted` the check's group.
     #[inline]
     pub(crate) fn of(
         check: &Check,
         source: Source,
         share: u32,
-        found: Level,
+        level: Level,
         admitted: bool,
     ) -> Self {
-        let op = check.op_on_share(share);
         if !admitted {
-            let status = if op.fits(&found) { Status::Fits } else { Status::Short };
-            return Self { share, ..Self::declared(status, source, found) };
+            let status =
+                if check.op_on_share(share).fits(&level) { Status::Fits } else { Status::Short };
+            return Self { share, ..Self::declared(status, source, level) };
         }
         let queued = match check.max_wait {
             Micros::ZERO => Micros::ZERO,
-            _ => found.wait_for(&op.quota, op.cost).unwrap_or_default(),
+            _ => {
+                let quota = check.op_on_share(share).quota;
+                level.time_to_refill(&quota, quota.burst)
+            }
         };
-        Self { status: Status::Taken, source, share, level: op.applied(found, 1), queued }
+        Self { status: Status::Taken, source, share, level, queued }
     }
 
     /// One that no store was asked for.
@@ -74,7 +77,13 @@ impl Outcome {
         let op = check.op_on_share(self.share);
         let due = self.level.at + self.queued;
         let until = due + self.refundable_for(check) - Micros(1);
-        Op { action: Action::Refund { until, due: check.has_queue.then_some(due) }, ..op }
+        let due = if check.has_queue { due } else { Timestamp::NEVER };
+        Op { action: Action::Refund { taken_at: self.level.at, until, due }, ..op }
+    }
+
+    /// The same for the store, which knows no shares.
+    pub(crate) fn refund_in_store(&self, check: &Check) -> Op {
+        Op { action: self.refund(check).action, ..check.op() }
     }
 
     /// Counted from when the tokens were due.
@@ -83,7 +92,11 @@ impl Outcome {
         if check.is_unused && quota.is_windowed() {
             return quota.time_to_turn(due, 1);
         }
-        Level::empty(&quota, due).time_until(&quota, 0)
+        // With a burst of several windows, a later one would give back others' use.
+        let is_in_its_window =
+            quota.is_windowed() && self.queued == Micros::ZERO && self.level.used > 0;
+        let level = if is_in_its_window { self.level } else { Level::empty(&quota, due) };
+        level.time_to_refill(&quota, 0)
     }
 
     /// The same, once its tokens have been given back.

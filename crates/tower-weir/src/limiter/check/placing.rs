@@ -1,6 +1,6 @@
 //! The steps of an attempt on a place, where they differ from those of an attempt on tokens.
 //!
-//! Each is a group of its own, and the ledger knows nothing of it.
+//! Each is a group of its own, and the cache knows nothing of it.
 
 use std::sync::Arc;
 

@@ -1,13 +1,14 @@
 //! What a decision leaves behind: a metric, and for a denial a mark against its client,
 //! and its cost if the quota is a counter.
 
-use super::{decision::Decision, outcome::Status};
+use super::{
+    decision::Decision,
+    input::Check,
+    outcome::{Outcome, Status},
+};
 use crate::{
     bucket::Timestamp,
-    limiter::{
-        core::Core,
-        rules::ban_reporter::{self, Strike},
-    },
+    limiter::{core::Core, outbox::queue::Urgency, rules::ban_reporter},
     store::ClientId,
 };
 
@@ -25,15 +26,31 @@ pub(super) fn record(
         return;
     }
     let (bucket, now) = (&check.bucket, now());
-    core.tally.count(client.bucket(&bucket.name), check, now, || core.backend.skew());
+    core.records.tally.count(client.bucket(&bucket.name), check, now, || core.backend.skew());
     if outcome.status == Status::Blocked {
         return bucket.name.count_blocked();
     }
     if bucket.quota.is_counter() {
-        core.backend.count_denied(client, check, outcome, now);
+        count_denied(core, client, check, outcome, now);
     }
-    if let Some(ban) = check.ban_at_stake() {
-        let strike = Strike { client, bucket, ban, is_during_a_pause: outcome.level.is_paused() };
-        ban_reporter::strike(&core.denial_counts, &core.backend, &strike, now);
+    let (counts, Some(ban)) = (&core.records.denial_counts, check.ban_at_stake()) else { return };
+    if outcome.level.is_paused() {
+        counts.restart(client.bucket(&bucket.name), now);
+    } else if outcome.share == 1 {
+        // A client that is over one instance's share may be well within its quota.
+        ban_reporter::count_denial(counts, &core.backend, client, bucket, ban, now);
     }
+}
+
+/// Adds the cost of a denied check to its counter.
+fn count_denied(core: &Core, client: ClientId, check: &Check, outcome: &Outcome, now: Timestamp) {
+    let (quota, denied_at) = (&check.bucket.quota, outcome.level.at);
+    let time = core.backend.skew().to_theirs(now);
+    if check.cost == 0 || (time > denied_at && quota.turns(denied_at, time) > 0) {
+        return;
+    }
+    // Only the denial that takes it over its limit changes other instances' answers. Those that
+    // follow can gather, which keeps a flood out of Redis.
+    let urgency = if outcome.level.used <= quota.burst { Urgency::Now } else { Urgency::Soon };
+    core.backend.charge(client, &check.bucket, check.cost, urgency, now);
 }

@@ -6,16 +6,20 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     attempt::{Attempt, Grouping, State, decide_all, is_denied},
-    fallback,
     groups::Members,
     placing,
-    shared_call::{self, Seat},
+    shared_call::{self, Caller},
+    without_redis,
 };
 use crate::{
     Source, StoreError,
     bucket::Timestamp,
     error::Fault,
-    limiter::{core::Core, payer, redis_backend::RedisBackend, settlement::Fate},
+    limiter::{
+        core::Core,
+        outbox::{flusher, unanswered::Unanswered},
+        redis_backend::RedisBackend,
+    },
     store::{Delivery, Digest, Group, Reply, Ticket},
 };
 
@@ -41,10 +45,12 @@ enum Sharing {
 pub(super) struct Round {
     planned: Calls,
     awaited: SmallVec<[(Call, Ticket<Reply>); 1]>,
-    failed: Vec<Members>,
+    failed: Vec<Call>,
     /// For a lone attempt whose call is shared, in place of a ticket.
-    seat: Option<Seat>,
+    caller: Option<Caller>,
     sharing: Sharing,
+    /// Redis may have lost one of its buckets, which is then restored first.
+    has_doubts: bool,
 }
 
 impl Round {
@@ -58,7 +64,10 @@ impl Round {
         now: Timestamp,
     ) {
         for attempt in members(&calls, attempts) {
-            let in_flight = redis.ledger.send(attempt.id(), &attempt.check.op(), now);
+            let connection = |digest: &Digest| redis.connection(digest);
+            let (in_flight, is_in_doubt) =
+                redis.cache().note_sent(attempt.id(), &attempt.check.op(), now, connection);
+            self.has_doubts |= is_in_doubt;
             if self.sharing == Sharing::Allowed
                 && shared_call::is_worth_it(attempt.id(), &attempt.check, in_flight, now)
             {
@@ -70,36 +79,36 @@ impl Round {
 
     /// The lone attempt needs no call of its own.
     #[inline]
-    pub(super) fn take_seat(&mut self, seat: Seat) {
-        self.seat = Some(seat);
+    pub(super) fn join(&mut self, caller: Caller) {
+        self.caller = Some(caller);
     }
 
     #[inline]
-    pub(super) fn seat(&self) -> Option<&Seat> {
-        self.seat.as_ref()
+    pub(super) fn caller(&self) -> Option<&Caller> {
+        self.caller.as_ref()
     }
 
     #[inline]
-    pub(super) fn leave_seat(&mut self) {
-        self.seat = None;
+    pub(super) fn leave_shared_call(&mut self) {
+        self.caller = None;
     }
 
     /// For a lone plain attempt, before it is planned.
     #[inline]
-    pub(super) fn allow_party(&mut self) {
+    pub(super) fn allow_sharing(&mut self) {
         self.sharing = Sharing::Allowed;
     }
 
     /// Drops the calls that are planned and not sent.
     pub(super) fn call_off(&mut self, redis: &RedisBackend, attempts: &[Attempt]) {
         for attempt in members(&mem::take(&mut self.planned), attempts) {
-            redis.ledger.miss(attempt.id(), &attempt.check.op(), redis.clock.now());
+            redis.cache().note_unanswered(attempt.id(), &attempt.check.op(), redis.now());
         }
     }
 
     #[inline]
     pub(super) fn send(&mut self, redis: &Arc<RedisBackend>, attempts: &mut [Attempt]) {
-        let calls = &mut self.planned;
+        let (calls, has_doubts) = (&mut self.planned, mem::take(&mut self.has_doubts));
         if calls.is_empty() {
             return;
         }
@@ -111,31 +120,31 @@ impl Round {
             }
             let entries = call.members.iter().map(|&member| {
                 let (attempt, op) = (&attempts[member], attempts[member].check.op());
-                payer::pay_ahead(redis, attempt.id());
+                flusher::send_ahead(redis, attempt.id(), has_doubts);
                 (attempt.check.bucket.name.clone(), op)
             });
             let client = Some(attempts[call.members[0]].client);
-            Group { digest: call.digest, client, entries: entries.collect() }
+            Group { digest: call.digest, client, entries: entries.collect(), numbers: None }
         };
         if self.sharing == Sharing::Wanted {
             let group = group(&calls.swap_remove(0));
-            self.seat =
+            self.caller =
                 Some(shared_call::start(redis, attempts[0].id(), &attempts[0].check, group));
         } else if calls.len() == 1 {
             let call = calls.swap_remove(0);
-            let ticket = redis.store.submit(group(&call), redis.timeout);
+            let ticket = redis.store().submit(group(&call), redis.timeout());
             self.awaited.push((call, ticket));
         } else {
             let groups = calls.iter().map(group).collect();
-            let tickets = redis.store.submit_together(groups, redis.timeout);
+            let tickets = redis.store().submit_together(groups, redis.timeout());
             self.awaited.extend(calls.drain(..).zip(tickets));
         }
     }
 
-    /// Waits for every call, and rules as Redis did. If it is dropped, it can be called again.
-    pub(super) async fn receive(&mut self, redis: &RedisBackend, attempts: &mut [Attempt]) {
-        if let Some(seat) = &self.seat {
-            let delivery = seat.hear(&*redis.store).await;
+    /// Waits for every call, and decides as Redis did. If it is dropped, it can be called again.
+    pub(super) async fn receive(&mut self, redis: &Arc<RedisBackend>, attempts: &mut [Attempt]) {
+        if let Some(caller) = &self.caller {
+            let delivery = caller.delivery(redis).await;
             self.take_in(redis, attempts, delivery);
         }
         while let Some((_, ticket)) = self.awaited.last_mut() {
@@ -151,7 +160,7 @@ impl Round {
         attempts: &mut [Attempt],
         error: &StoreError,
     ) {
-        while self.seat.is_some() || !self.awaited.is_empty() {
+        while self.caller.is_some() || !self.awaited.is_empty() {
             self.take_in(redis, attempts, Delivery::Lost(error.clone()));
         }
     }
@@ -159,9 +168,9 @@ impl Round {
     /// Has the fallback decide the groups that got no answer, unless the request is denied anyway.
     #[inline]
     pub(super) fn fall_back(&mut self, core: &Arc<Core>, attempts: &mut [Attempt]) {
-        while let Some(members) = self.failed.pop() {
+        while let Some(Call { members, digest }) = self.failed.pop() {
             if !is_denied(attempts) {
-                fallback::decide(core, attempts, &members, core.clock.now());
+                without_redis::fall_back(core, attempts, &members, digest, core.clock.now());
             }
         }
     }
@@ -174,30 +183,32 @@ impl Round {
         attempts: &mut [Attempt],
         delivery: Delivery<Reply>,
     ) {
-        let is_counted = self.seat.as_ref().is_none_or(Seat::is_first);
-        let seated = |seat: Seat| Call { members: smallvec![0], digest: seat.digest() };
-        let call = self.seat.take().map(seated).or_else(|| Some(self.awaited.pop()?.0));
+        let is_counted = self.caller.as_ref().is_none_or(Caller::is_first);
+        let shared = |caller: Caller| Call { members: smallvec![0], digest: caller.digest() };
+        let call = self.caller.take().map(shared).or_else(|| Some(self.awaited.pop()?.0));
         let Some(call) = call else { return };
         let leader = &mut attempts[call.members[0]];
         if let Some(place) = &leader.place {
-            return match place.hear(&leader.check, delivery) {
+            return match place.note_answer(&leader.check, delivery) {
                 Ok(outcome) => placing::rule(leader, outcome),
                 Err(error) => self.fail(redis, call, &error),
             };
         }
-        let (error, fates) = match Fate::of(delivery, call.members.len()) {
+        let (error, endings) = match Unanswered::of(delivery, call.members.len()) {
             Ok(reply) => return decide_all(attempts, &call.members, Source::Redis, &reply),
             Err(failure) => failure,
         };
         // While a slot migrates, keys that are on both sides can only be asked for one by one.
-        let is_torn = error.fault == Fault::TryAgain && call.members.len() > 1;
-        let now = redis.clock.now();
-        for (&member, fate) in call.members.iter().zip(fates) {
+        // And a value that cannot be read is to fail no other bucket.
+        let is_torn =
+            matches!(error.fault, Fault::TryAgain | Fault::ForeignValue) && call.members.len() > 1;
+        let now = redis.now();
+        for (&member, ending) in call.members.iter().zip(endings) {
             let attempt = &mut attempts[member];
             if is_counted {
-                redis.ledger.miss(attempt.id(), &attempt.check.op(), now);
+                redis.cache().note_unanswered(attempt.id(), &attempt.check.op(), now);
             }
-            attempt.fate = fate;
+            attempt.unanswered = ending;
             if is_torn {
                 attempt.state = State::Open(Grouping::Apart);
             }
@@ -209,11 +220,11 @@ impl Round {
 
     fn fail(&mut self, redis: &RedisBackend, call: Call, error: &StoreError) {
         redis.note_failure(&call.digest, error);
-        self.failed.push(call.members);
+        self.failed.push(call);
     }
 }
 
-/// The attempts of these calls that the ledger keeps an account for.
+/// The attempts of these calls that the cache counts.
 #[inline]
 fn members<'a>(calls: &'a Calls, attempts: &'a [Attempt]) -> impl Iterator<Item = &'a Attempt> {
     let all = calls.iter().flat_map(|call| &call.members).map(|member| &attempts[*member]);

@@ -6,8 +6,9 @@ use super::{
     outcome::{Outcome, Status},
 };
 use crate::{
+    Source,
     bucket::{Level, Timestamp},
-    limiter::{backend::Backend, cache::view::Forecast, core::Core},
+    limiter::{backend::Backend, cache::last_seen::Forecast, core::Core},
 };
 
 /// Gives an attempt the quota of its override, and denies it if its client is blocked or has
@@ -15,17 +16,13 @@ use crate::{
 #[inline]
 pub(super) fn apply_rules(core: &Core, attempt: &mut Attempt, now: Timestamp) {
     let source = core.backend.own_source();
-    if core.rulebook.apply_to(&mut attempt.check.bucket, &core.keys, now) {
+    if core.records.rulebook.apply_to(&mut attempt.check.bucket, &core.keys, now) {
         attempt.decide(Outcome::declared(Status::Blocked, source, Level::full(now)));
     } else if attempt.check.ban_at_stake().is_some()
-        && let Some(left) = core.denial_counts.fresh_ban(attempt.id(), now)
+        && let Some(left) = core.records.denial_counts.fresh_ban(attempt.id(), now)
     {
         let level = core.backend.estimate(attempt.client, &attempt.check, now);
-        let banned = if level.is_paused() {
-            level
-        } else {
-            level.paused_for(&attempt.check.bucket.quota, left)
-        };
+        let banned = if level.is_paused() { level } else { level.paused_until(level.at + left) };
         attempt.decide(Outcome::declared(Status::Short, source, banned));
     }
 }
@@ -41,24 +38,24 @@ pub(super) fn deny_impossible(backend: &Backend, attempts: &mut [Attempt], now: 
     }
 }
 
-/// Denies the open attempts that the ledger knows Redis would.
+/// Denies the open attempts that the cache knows Redis would.
 ///
 /// All of a request's groups leave together, so one that is denied holds tokens of
 /// the others for a round trip. So if a client's own bucket looks too short, calls
 /// in flight included, it is asked first: it holds no more of a shared one than its own fits.
 #[inline]
-pub(super) fn deny_known(backend: &Backend, attempts: &mut [Attempt], now: Timestamp) {
-    let Some(redis) = backend.redis() else { return };
+pub(super) fn deny_known(core: &Core, attempts: &mut [Attempt], now: Timestamp) {
+    let Some(redis) = core.backend.redis() else { return };
     let holds_others = groups::are_several(attempts);
     for attempt in attempts.iter_mut().filter(|attempt| attempt.is_open()) {
         let check = &attempt.check;
         let is_risky = holds_others && !check.shared && !check.shadow;
         let forecast = match (attempt.is_for_a_place(), is_risky) {
-            (false, true) => redis.ledger.forecast(attempt.id(), &check.op(), now),
-            (false, false) => redis.ledger.known_denial(attempt.id(), &check.op(), now),
+            (false, true) => redis.cache().forecast(attempt.id(), &check.op(), now),
+            (false, false) => redis.cache().known_denial(attempt.id(), &check.op(), now),
             // A place may be free at any moment, so it is never known to be denied.
             (true, true)
-                if redis.holders.looks_full(attempt.id(), check.bucket.quota.burst, now) =>
+                if core.records.holders.looks_full(attempt.id(), check.bucket.quota.burst, now) =>
             {
                 Forecast::Doubtful
             }
@@ -66,7 +63,7 @@ pub(super) fn deny_known(backend: &Backend, attempts: &mut [Attempt], now: Times
         };
         match forecast {
             Forecast::Short(level) => {
-                attempt.decide(Outcome::declared(Status::Short, backend.own_source(), level));
+                attempt.decide(Outcome::declared(Status::Short, Source::Cache, level));
             }
             Forecast::Doubtful if is_risky => attempt.state = State::Open(Grouping::First),
             Forecast::Doubtful | Forecast::MayFit => {}

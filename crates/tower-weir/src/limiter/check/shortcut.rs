@@ -10,12 +10,13 @@ use super::{
     input::Check,
     outcome::{Outcome, Status},
     recording::record,
-    shared_call::{self, Seat},
+    shared_call::{self, Caller},
+    without_redis,
 };
 use crate::{
     Source,
     bucket::Timestamp,
-    limiter::{backend::Backend, cache::view::Forecast, core::Core, overdraft},
+    limiter::{backend::Backend, cache::last_seen::Forecast, core::Core},
     store::ClientId,
 };
 
@@ -28,7 +29,7 @@ pub(crate) struct Undecided {
 pub(super) enum Way {
     /// It is not plain, so it takes every step.
     Screen,
-    Seated(ClientId, Seat),
+    Joined(ClientId, Caller),
     Ask(ClientId, Timestamp),
 }
 
@@ -37,17 +38,18 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
     let now = core.clock.now();
     let is_plain = !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
         && check.ban_at_stake().is_none()
-        && core.rulebook.is_silent_on(&check.bucket.name, now);
+        && core.records.rulebook.is_silent_on(&check.bucket.name, now);
     if !is_plain {
         return ControlFlow::Continue(Undecided { check, way: Way::Screen });
     }
     let client = core.client(&check.bucket);
     if let Some(redis) = core.backend.redis()
-        && let Some(seat) = shared_call::join(redis, client.bucket(&check.bucket.name), &check, now)
+        && let Some(caller) =
+            shared_call::join(redis, client.bucket(&check.bucket.name), &check, now)
     {
-        return ControlFlow::Continue(Undecided { check, way: Way::Seated(client, seat) });
+        return ControlFlow::Continue(Undecided { check, way: Way::Joined(client, caller) });
     }
-    let Some(outcome) = rule(core, client, &check, now) else {
+    let Some(outcome) = decide(core, client, &check, now) else {
         return ControlFlow::Continue(Undecided { check, way: Way::Ask(client, now) });
     };
     let decision = Decision::new(check, outcome);
@@ -56,18 +58,18 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
 }
 
 #[inline(always)]
-fn rule(core: &Core, client: ClientId, check: &Check, now: Timestamp) -> Option<Outcome> {
+fn decide(core: &Core, client: ClientId, check: &Check, now: Timestamp) -> Option<Outcome> {
     let (id, op) = (client.bucket(&check.bucket.name), check.op());
     match &core.backend {
         Backend::Memory(store) => {
-            let (found, admitted) = store.run_one(id, &op, now);
-            Some(Outcome::of(check, Source::Memory, 1, found, admitted))
+            let (level, admitted) = store.run_one(id, &op, now);
+            Some(Outcome::of(check, Source::Memory, 1, level, admitted))
         }
-        Backend::Redis(redis) => match redis.ledger.known_denial(id, &op, now) {
+        Backend::Redis(redis) => match redis.cache().known_denial(id, &op, now) {
             Forecast::Short(level) => Some(Outcome::declared(Status::Short, Source::Cache, level)),
             Forecast::Doubtful | Forecast::MayFit => {
-                core.instances.note_use(check.bucket.fallback, now);
-                overdraft::admit(redis, client, check, now)
+                core.records.instances.note_use(check.bucket.fallback, now);
+                without_redis::overdraw(redis, client, check, now)
             }
         },
     }

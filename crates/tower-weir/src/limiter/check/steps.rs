@@ -5,15 +5,15 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    attempt::{Attempt, Attempts, State, decide_all, is_denied},
+    attempt::{Attempt, Attempts, Grouping, State, decide_all, is_denied},
     decision::DecisionList,
-    fallback, finish,
+    finish,
     groups::{self, Groups},
     input::{Check, Checks},
     outcome::{Outcome, Status},
     placing,
     round::{Call, Calls, Round},
-    screening,
+    screening, without_redis,
 };
 use crate::{
     Source,
@@ -21,7 +21,6 @@ use crate::{
     limiter::{
         backend::Backend,
         core::Core,
-        overdraft,
         redis_backend::RedisBackend,
         waiting::{
             expected::Expectation,
@@ -37,7 +36,7 @@ pub(super) enum Step {
     /// The round is planned.
     Ask,
     Wait(Micros),
-    /// All that is left is to hear from the lookout.
+    /// All that is left is the lookout's answer.
     Look,
     Finish,
 }
@@ -78,7 +77,7 @@ impl Work {
                 self.defer_others(core, waiter, Micros::ZERO);
             }
         }
-        screening::deny_known(&core.backend, &mut self.attempts, now);
+        screening::deny_known(core, &mut self.attempts, now);
     }
 
     /// The clock is read only if there is something left to do.
@@ -99,7 +98,7 @@ impl Work {
                 };
                 drop(expectation);
                 queueing::resume(&mut self.attempts);
-                screening::deny_known(&core.backend, &mut self.attempts, now());
+                screening::deny_known(core, &mut self.attempts, now());
                 continue;
             }
             match &core.backend {
@@ -121,12 +120,13 @@ impl Work {
             return;
         };
         if let Some(redis) = core.backend.redis() {
-            let _ = redis.wait("rules", core.rulebook.until_trusted(came_at)).await;
+            let _ =
+                redis.wait("rules", core.records.rulebook.freshness().until_trusted(came_at)).await;
         }
         let now = core.clock.now();
         let still_holds = |(check, attempt): (&Check, &Attempt)| {
             let mut bucket = check.bucket.clone();
-            let is_blocked = core.rulebook.apply_to(&mut bucket, &core.keys, now);
+            let is_blocked = core.records.rulebook.apply_to(&mut bucket, &core.keys, now);
             let was_blocked =
                 attempt.outcome().is_some_and(|outcome| outcome.status == Status::Blocked);
             (bucket.quota, is_blocked) == (attempt.check.bucket.quota, was_blocked)
@@ -143,11 +143,18 @@ impl Work {
         let Some(waiter) = self.attempts.iter().position(Attempt::is_queued) else { return };
         let attempt = &mut self.attempts[waiter];
         match attempt.state {
+            State::Queued(outcome) if outcome.status != Status::Taken => {
+                // It has waited for a pause to end, and holds nothing.
+                attempt.check.max_wait = attempt.check.max_wait - outcome.queued;
+                let denied = Outcome { status: Status::Short, queued: Micros::ZERO, ..outcome };
+                attempt.state =
+                    if sat_out { State::Open(Grouping::Any) } else { State::Decided(denied) };
+            }
             State::Queued(outcome) if sat_out => {
                 attempt.state = State::Decided(outcome);
                 self.lookout = Some(Box::new(Lookout::post(core, &self.attempts, waiter)));
             }
-            _ => _ = finish::release(core, attempt, Status::Short),
+            _ => finish::release(core, attempt, Status::Short),
         }
     }
 
@@ -155,7 +162,7 @@ impl Work {
     pub(super) async fn look(&mut self, core: &Core) {
         let Some(lookout) = self.lookout.take() else { return };
         let waiter = lookout.waiter;
-        let heard = lookout.hear(core).await;
+        let heard = lookout.level(core).await;
         let Attempt { client, check, .. } = &self.attempts[waiter];
         let level =
             heard.unwrap_or_else(|| core.backend.estimate(*client, check, core.clock.now()));
@@ -165,7 +172,7 @@ impl Work {
         }
     }
 
-    /// Puts the books right for a request that nobody waits for any more.
+    /// Puts the counts right for a request that nobody waits for any more.
     ///
     /// Calls that have left are heard out. If Redis admitted them all, they stand:
     /// a client that hangs up gets no free use of a shared bucket.
@@ -193,13 +200,7 @@ impl Work {
     #[inline]
     fn prepare_to_wait(&mut self, core: &Core) -> Option<(usize, Micros)> {
         let waiter = self.attempts.iter().position(Attempt::is_queued)?;
-        let attempt = &mut self.attempts[waiter];
-        let Outcome { queued: wait, level, .. } = *attempt.outcome()?;
-        if level.is_paused() && attempt.check.ban_at_stake().is_some() {
-            // A ban is not waited out.
-            finish::release(core, attempt, Status::Short);
-            return None;
-        }
+        let wait = self.attempts[waiter].outcome()?.queued;
         if self.expectation.is_none() && self.attempts.len() > 1 {
             self.defer_others(core, waiter, wait);
         }
@@ -239,7 +240,7 @@ impl Work {
     #[inline]
     fn take_on_overdraft(
         &mut self,
-        redis: &RedisBackend,
+        redis: &Arc<RedisBackend>,
         groups: &Groups,
         now: impl Fn() -> Timestamp,
     ) -> bool {
@@ -248,7 +249,7 @@ impl Work {
             let attempt = &mut self.attempts[member];
             if attempt.check.bucket.overdraft > 0
                 && let Some(outcome) =
-                    overdraft::admit(redis, attempt.client, &attempt.check, now())
+                    without_redis::overdraw(redis, attempt.client, &attempt.check, now())
             {
                 attempt.decide(outcome);
                 some_are_decided = true;
@@ -275,8 +276,8 @@ impl Work {
             }
             let leader = &mut self.attempts[members[0]];
             let digest = redis.digest(&leader.check.bucket);
-            if redis.store.is_down(&digest) {
-                fallback::decide(core, &mut self.attempts, &members, now());
+            if !redis.is_up(&digest) {
+                without_redis::fall_back(core, &mut self.attempts, &members, digest, now());
                 some_are_decided = true;
             } else if leader.is_for_a_place() && !placing::ask(core, leader, digest, now()) {
                 some_are_decided = true;

@@ -3,11 +3,9 @@
 //! Any instance may have paused it, so Redis is asked once more when the wait ends.
 //! That call leaves with those of the request's other limits.
 
-use std::mem;
-
 use crate::{
     Source,
-    bucket::{Action, Level, Micros, Op},
+    bucket::{Level, Micros, Op},
     limiter::{
         check::{
             attempt::{Attempt, Grouping, State},
@@ -15,7 +13,6 @@ use crate::{
             outcome::{Outcome, Status},
         },
         core::Core,
-        settlement,
     },
     store::{Group, Reply, Ticket},
 };
@@ -30,18 +27,18 @@ impl Lookout {
     pub(crate) fn post(core: &Core, attempts: &[Attempt], waiter: usize) -> Self {
         let bucket = &attempts[waiter].check.bucket;
         let ticket = core.backend.redis().and_then(|redis| {
-            let look = Op::new(bucket.quota, Action::Take { max_wait: Micros::ZERO }, 0);
-            // As no client's, so that the ledger does not take it for a denial.
+            let look = Op::take(bucket.quota, 0);
+            // As no client's, so that the cache does not take it for a denial.
             let group = Group::of_one(redis.digest(bucket), None, bucket.name.clone(), look);
-            (!redis.store.is_down(&group.digest)).then(|| redis.store.submit(group, redis.timeout))
+            redis.is_up(&group.digest).then(|| redis.store().submit(group, redis.timeout()))
         });
         Self { waiter, ticket }
     }
 
     /// The waiter's bucket, if Redis says in time how it stands.
-    pub(crate) async fn hear(self, core: &Core) -> Option<Level> {
+    pub(crate) async fn level(self, core: &Core) -> Option<Level> {
         let delivery = core.backend.redis()?.wait("check", self.ticket?).await.ok()?;
-        Some(delivery.in_time().ok()?.found[0])
+        Some(delivery.in_time().ok()?.levels[0])
     }
 }
 
@@ -56,7 +53,7 @@ pub(crate) fn send_back(core: &Core, waiter: &mut Attempt, paused: Level) {
     waiter.check.max_wait = waiter.check.max_wait - outcome.queued;
     waiter.held_up = waiter.held_up + paused.paused;
     let has_room = if quota.is_windowed() {
-        quota.turns(paused.at, paused.as_of()) == 0
+        quota.turns(paused.at, paused.at + paused.paused) == 0
     } else {
         let when_due = Level { used: quota.burst - waiter.check.cost, ..Level::default() };
         waiter.held_up < when_due.time_until(&quota, 0)
@@ -64,7 +61,7 @@ pub(crate) fn send_back(core: &Core, waiter: &mut Attempt, paused: Level) {
     let keeps_its_tokens = has_room && outcome.source != Source::Fallback;
     if !keeps_its_tokens {
         if let Some(redis) = core.backend.redis() {
-            settlement::not_spent(redis, waiter.client, &waiter.check, mem::take(&mut waiter.fate));
+            waiter.unanswered.undo(redis, waiter.client, &waiter.check, None);
         }
         waiter.held_up = Micros::ZERO;
         waiter.state = State::Open(Grouping::Any);

@@ -5,7 +5,7 @@
 
 use super::expected::Expectation;
 use crate::{
-    bucket::{Action, MAX_DEBT, Micros, Op, Timestamp},
+    bucket::{Level, MAX_DEBT, Micros, Timestamp},
     limiter::{
         check::{
             attempt::{Attempt, Grouping, State},
@@ -14,6 +14,7 @@ use crate::{
             outcome::{Outcome, Status},
         },
         core::Core,
+        outbox::queue::Urgency,
     },
     store::ClientId,
 };
@@ -55,12 +56,10 @@ pub(crate) fn deny_hopeless(core: &Core, attempts: &mut [Attempt], waiter: usize
         others(attempts, waiter).filter(|attempt| attempt.is_open() && can_be_foreseen(attempt))
     {
         let (check, ahead) = (&attempt.check, core.expected.of(attempt.id()));
-        // An old answer may have missed a reset, so one request at a time goes and finds out.
-        let is_old = core.backend.redis().is_some_and(|to| !to.ledger.is_fresh(attempt.id(), now));
-        if is_old && ahead == 0 {
-            continue;
-        }
-        let mut level = core.backend.estimate(attempt.client, check, now);
+        // An old answer may have missed a reset, so only those who are ahead are sure to count.
+        let is_old = core.backend.redis().is_some_and(|to| !to.cache().is_fresh(attempt.id(), now));
+        let seen = core.backend.estimate(attempt.client, check, now);
+        let mut level = if is_old { Level::full(seen.at) } else { seen };
         level.used = level.used.saturating_add(ahead).min(check.bucket.quota.ceiling());
         if level.wait_for(&check.bucket.quota, check.cost).is_none_or(|wait| wait > max_wait) {
             attempt.decide(Outcome::declared(Status::Short, core.backend.own_source(), level));
@@ -113,29 +112,35 @@ pub(crate) fn resume(attempts: &mut [Attempt]) {
 /// If another is timed on it, it stays taken. The client is then charged on its
 /// own limits as if it had stayed, or it could use up a shared one for nothing.
 pub(crate) async fn hang_up(core: &Core, attempts: &mut [Attempt], waiter: usize) {
-    let receipt = release(core, &mut attempts[waiter], Status::Fits);
-    let Some(receipt) = receipt else { return };
-    if !receipt.was_refused().await {
+    let reserved =
+        attempts[waiter].outcome().copied().filter(|outcome| outcome.status == Status::Taken);
+    release(core, &mut attempts[waiter], Status::Fits);
+    let (Some(reserved), Attempt { check, client, .. }) = (reserved, &attempts[waiter]) else {
+        return;
+    };
+    core.backend.settle("refund", *client, &check.bucket).await;
+    if reserved.refund(check).is_accepted_at(&core.backend.estimate(
+        *client,
+        check,
+        core.clock.now(),
+    )) {
         return;
     }
-    let max_wait = attempts[waiter].check.max_wait;
+    let (max_wait, now) = (check.max_wait, core.clock.now());
     for Attempt { check, client, .. } in others(attempts, waiter) {
-        if check.shared || check.shadow {
-            continue;
-        }
-        let charge = charge_for_hanging_up(check, max_wait);
-        if let Some(sent) = core.backend.charge(*client, &check.bucket, charge, core.clock.now()) {
-            let _ = sent.await;
+        if !check.shared && !check.shadow {
+            let room = most_for_hanging_up(check, max_wait)
+                .saturating_sub(core.backend.estimate(*client, check, now).used);
+            core.backend.charge(*client, &check.bucket, check.cost.min(room), Urgency::Now, now);
         }
     }
 }
 
-/// It goes into debt only as far as it takes for the client's next request to be hopeless.
-fn charge_for_hanging_up(check: &Check, max_wait: Micros) -> Op {
+/// The count goes into debt only as far as it takes for the client's next request to be hopeless.
+fn most_for_hanging_up(check: &Check, max_wait: Micros) -> u64 {
     let quota = check.bucket.quota;
     let refill = u128::from(quota.tokens) * u128::from(max_wait.0) / u128::from(quota.period.0);
-    let up_to = quota.burst + refill.min(MAX_DEBT.into()) as u64;
-    Op::new(quota, Action::Report { credit: 0, up_to, until: Timestamp::NEVER }, check.cost)
+    quota.burst + refill.min(MAX_DEBT.into()) as u64
 }
 
 fn others(attempts: &mut [Attempt], waiter: usize) -> impl Iterator<Item = &mut Attempt> {
