@@ -1,15 +1,15 @@
-//! What an operator needs in an incident: who is denied, and rules for the whole fleet.
+//! Rules for the whole fleet: overrides, blocks and bans.
 //!
-//! Every denial goes into the `tally`, whose `summary` of each minute the `publisher` leaves
-//! in Redis for any process to merge into the `ranking`. Under a limit with a ban it is also
-//! one of the client's `denial_counts`, of which the `ban_reporter` tells Redis.
+//! An override or a block is a `rule`. Requests go by the `rulebook`, a copy that a `refresh`
+//! keeps in step with Redis, as often as its `freshness` says. `commands` has the limiter's methods.
 //!
-//! Overrides and blocks are each a `rule`. Requests go by the `rulebook`, a copy that is
-//! kept in step with Redis by a `refresh` now and then. `commands` has the limiter's methods.
+//! A ban is a pause of the bucket. The `denial_counts` lead up to it, and the `ban_reporter` adds
+//! them up in Redis.
 
 pub(super) mod ban_reporter;
-pub(super) mod commands;
+mod commands;
 pub(super) mod denial_counts;
+pub(super) mod freshness;
 pub(super) mod refresh;
 pub(super) mod rule;
 pub(super) mod rulebook;

@@ -1,30 +1,33 @@
-//! Keeping the rulebook in step with Redis.
+//! Keeping the rulebook and Redis in step.
 //!
 //! Requests drive it, so an idle instance sends nothing. Under steady traffic the copy is
 //! refreshed once a second, and no request waits. The first request after a lull has the
 //! refresh sent beside its own call, and waits for both.
 
-use std::{
-    pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use super::rulebook::{Position, Rulebook, Rules};
+use tokio::{sync::oneshot, time::timeout};
+
+use super::rulebook::Rulebook;
 use crate::{
     StoreError,
-    bucket::{Micros, Timestamp},
+    bucket::Timestamp,
     error::Fault,
     limiter::redis_backend::RedisBackend,
     store::{
         Digest,
-        scripts::rules::{self, Line, News},
+        scripts::rules::{self, News, NewsKind},
     },
 };
 
 /// The longest that a request waits for the rules, however long its timeout is.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
-const LATE: Micros = Micros::MILLISECOND.times(500);
+/// After this long, another reading of all rules is taken to be on a runtime that has stopped.
+const LONGEST_READING: Duration = Duration::from_secs(60);
+/// A call that restores this many holds up Redis for a few milliseconds.
+const RESTORED_A_CALL: usize = 500;
+/// How often a process that is starting tries to read the rules, while Redis can be reached.
+const TRIES_AT_START: usize = 3;
 
 /// Starts a refresh if one is due. Says whether a request is to wait for it.
 #[inline]
@@ -33,26 +36,27 @@ pub(crate) fn tend(
     redis: Option<&Arc<RedisBackend>>,
     now: Timestamp,
 ) -> bool {
-    if book.is_due(now) && book.claim_refresh(now) {
+    if book.freshness().claim_refresh(now) {
         start(book, redis, now);
     }
-    book.is_stale(now)
+    book.freshness().is_stale(now)
 }
 
 #[cold]
 fn start(book: &Arc<Rulebook>, redis: Option<&Arc<RedisBackend>>, now: Timestamp) {
-    let Some(redis) = redis.filter(|redis| !redis.store.is_down(&Digest::FLEET)) else {
-        book.trust_from(now);
+    let is_waited_for =
+        book.freshness().is_stale(now) && redis.is_some_and(|redis| redis.is_up(&Digest::FLEET));
+    if !is_waited_for {
+        book.freshness().trust_from(now);
+    }
+    let Some(redis) = redis.filter(|redis| redis.is_reachable(&Digest::FLEET)) else {
         return book.sweep_if_due(now);
     };
-    if !book.is_stale(now) {
-        book.trust_from(now);
-    }
     let hold = Hold { book: book.clone(), since: now };
     let (book, asked) = (book.clone(), redis.clone());
-    redis.store.spawn(Box::pin(async move {
+    redis.store().spawn(Box::pin(async move {
         let mut refresh = pin!(refresh(&book, &asked));
-        let in_time = tokio::time::timeout(asked.timeout.min(LONGEST_WAIT), &mut refresh).await;
+        let in_time = timeout(asked.timeout().min(LONGEST_WAIT), &mut refresh).await;
         drop(hold);
         if in_time.is_err() {
             let _ = refresh.await;
@@ -68,54 +72,124 @@ struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.book.trust_from(self.since);
+        self.book.freshness().trust_from(self.since);
     }
 }
 
-/// Brings the copy up to date. If that fails, it stays in force as it is.
-pub(crate) async fn refresh(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreError> {
-    let started = redis.clock.now();
+/// Has even an idle instance see whether Redis still has its rules, once after each break.
+pub(crate) fn check_after_break(book: &Arc<Rulebook>, redis: &Arc<RedisBackend>) {
+    if !redis.is_reachable(&Digest::FLEET) || !book.freshness().take_break() || book.is_empty() {
+        return;
+    }
+    let (book, asked) = (book.clone(), redis.clone());
+    redis.store().spawn(Box::pin(async move {
+        if refresh(&book, &asked).await.is_err_and(|error| !is_refusal(&error)) {
+            book.freshness().note_break();
+        }
+    }));
+}
+
+/// Reads the rules for a process that is starting, and says whether that was over `within` this
+/// time. If not, it goes on, and the health says so.
+pub(crate) async fn load(
+    book: &Arc<Rulebook>,
+    redis: &Arc<RedisBackend>,
+    within: Duration,
+) -> bool {
+    let (done, mut is_done) = oneshot::channel::<()>();
+    let (book, asked) = (book.clone(), redis.clone());
+    redis.store().spawn(Box::pin(async move {
+        for _ in 0..TRIES_AT_START {
+            // Limiting does not depend on the rules, and requests try again if this fails.
+            if !refresh(&book, &asked).await.is_err_and(|error| !is_refusal(&error)) {
+                break;
+            }
+        }
+        drop(done);
+    }));
+    if timeout(within, &mut is_done).await.is_ok() {
+        return true;
+    }
+    let loading = Loading::begin(redis);
+    redis.store().spawn(Box::pin(async move {
+        let _ = is_done.await;
+        drop(loading);
+    }));
+    false
+}
+
+/// Shows in the health, until it is dropped, that the rules are being read.
+struct Loading(Arc<RedisBackend>);
+
+impl Loading {
+    fn begin(redis: &Arc<RedisBackend>) -> Self {
+        redis.board().count_rule_loaders(1);
+        Self(redis.clone())
+    }
+}
+
+impl Drop for Loading {
+    fn drop(&mut self) {
+        self.0.board().count_rule_loaders(-1);
+    }
+}
+
+/// Brings the copy up to date, and puts back what Redis has lost. If that fails, the copy stays
+/// in force as it is.
+pub(crate) async fn refresh(book: &Rulebook, redis: &Arc<RedisBackend>) -> Result<(), StoreError> {
+    let started = redis.now();
     let outcome = catch_up(book, redis).await;
-    book.sweep_if_due(redis.clock.now());
+    book.sweep_if_due(redis.now());
     match &outcome {
         Ok(()) => {
-            book.is_refused.store(false, Relaxed);
-            book.trust_from(started);
+            book.freshness().note_refused(false);
+            book.freshness().trust_from(started);
+            return restore(book, redis).await;
         }
-        // Any other fault is one of the node, and shows in the health.
-        Err(error) if matches!(error.fault, Fault::NoPerm | Fault::Other) => {
-            let was_refused = book.is_refused.swap(true, Relaxed);
-            if !was_refused {
-                tracing::warn!(cause = %error, "cannot read the overrides and blocks in Redis");
-            }
+        Err(error) if is_refusal(error) && !book.freshness().note_refused(true) => {
+            tracing::warn!(cause = %error, "cannot read the overrides and blocks in Redis");
         }
         Err(_) => {}
     }
     outcome
 }
 
-async fn catch_up(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreError> {
+/// Any other fault is one of the node, and shows in the health.
+fn is_refusal(error: &StoreError) -> bool {
+    matches!(error.fault, Fault::NoPerm | Fault::Other)
+}
+
+async fn catch_up(book: &Rulebook, redis: &Arc<RedisBackend>) -> Result<(), StoreError> {
     loop {
-        let from = book.position();
-        match ask(book, redis, &from.mark, "").await? {
-            News::Same => return Ok(()),
-            News::None => {
-                let lost = book.empty(&from, redis.clock.now());
-                if lost > 0 {
-                    tracing::warn!(lost, "Redis has lost its overrides and blocks, so they end");
-                }
-                return Ok(());
-            }
-            News::Changes { mark, lines, has_more } => {
-                book.follow(&from, mark, lines, redis.clock.now());
+        let known = book.mark();
+        let Some((news, times)) = ask(book, redis, &known, "").await? else {
+            book.begin_comparing();
+            book.end_comparing(String::new());
+            return Ok(());
+        };
+        match news.kind {
+            NewsKind::Changes { has_more } => {
+                book.merge(news.rules, news.time, times);
+                book.move_mark(&known, news.mark);
                 if !has_more {
                     return Ok(());
                 }
             }
-            News::Page { mark, lines, next_cursor } => {
+            // What has changed while the pages were read is in the changes after their mark.
+            NewsKind::Page { next_cursor } => {
+                let _alone = timeout(LONGEST_READING, book.lock_comparing()).await;
+                if book.mark() != known && !book.mark().is_empty() {
+                    continue;
+                }
+                let _loading =
+                    (next_cursor.is_some() && book.is_empty()).then(|| Loading::begin(redis));
+                book.begin_comparing();
+                book.merge(news.rules, news.time, times);
                 let is_one_moment = next_cursor.is_none();
-                read_all(book, redis, &from, mark, (lines, next_cursor)).await?;
-                if is_one_moment && book.position().has_no_write_since(&from) {
+                read_pages(book, redis, next_cursor).await?;
+                book.end_comparing(news.mark);
+                // A late answer leaves Redis's clock in doubt.
+                if is_one_moment && times.1.since(times.0).to_duration() < LONGEST_WAIT {
                     return Ok(());
                 }
             }
@@ -123,48 +197,63 @@ async fn catch_up(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreErro
     }
 }
 
-/// Reads the pages after the first into a new copy. It is as of `mark` or later, so the
-/// changes from there on put it right.
-async fn read_all(
+async fn read_pages(
     book: &Rulebook,
     redis: &RedisBackend,
-    from: &Position,
-    mark: String,
-    mut page: (Vec<Line>, Option<String>),
+    mut cursor: Option<String>,
 ) -> Result<(), StoreError> {
-    let mut rules = Rules::default();
-    loop {
-        let ((lines, next_cursor), now) = (page, redis.clock.now());
-        for line in lines {
-            rules.apply(line, now);
+    while let Some(next) = cursor.take() {
+        if let Some((News { time, rules, kind: NewsKind::Page { next_cursor }, .. }, times)) =
+            ask(book, redis, "", &next).await?
+        {
+            book.merge(rules, time, times);
+            cursor = next_cursor;
         }
-        let Some(cursor) = next_cursor else {
-            book.replace(from, mark, rules, now);
-            return Ok(());
-        };
-        page = match ask(book, redis, "", &cursor).await? {
-            News::Page { lines, next_cursor, .. } => (lines, next_cursor),
-            _ => return Ok(()),
-        };
     }
+    Ok(())
 }
 
+/// With when it was asked for and heard.
 async fn ask(
     book: &Rulebook,
     redis: &RedisBackend,
     mark: &str,
     cursor: &str,
-) -> Result<News, StoreError> {
-    let call = || {
-        book.note_refreshing(redis.clock.now());
-        redis.run_script(rules::read(mark, cursor, redis.redis_time()))
-    };
-    let asked_at = redis.clock.now();
-    let news = rules::news(&call().await?)?;
-    // Rules come with the time that they have left, so a late reply would lengthen them.
-    let is_late = redis.clock.now() > asked_at + LATE;
-    if is_late && !matches!(news, News::None | News::Same) {
-        return rules::news(&call().await?);
+) -> Result<Option<(News, (Timestamp, Timestamp))>, StoreError> {
+    let asked = redis.now();
+    book.freshness().note_refreshing(asked);
+    let reply = redis.run_script(rules::read(mark, cursor, redis.redis_time())).await?;
+    Ok(rules::news(&reply)?.map(|news| (news, (asked, redis.now()))))
+}
+
+/// An instance that may not write rules keeps them in force, and says so in its health.
+async fn restore(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreError> {
+    let mut is_reported = false;
+    loop {
+        let lost = book.lost(RESTORED_A_CALL, redis.now());
+        if lost.is_empty() {
+            redis.board().set_unrestored_rules(None);
+            return Ok(());
+        }
+        let stamp = redis.instance() ^ redis.now().0;
+        match redis.run_script(rules::restore(&lost, stamp, redis.redis_time())).await {
+            Ok(reply) if rules::were_lost(&reply) && !is_reported => {
+                is_reported = true;
+                tracing::warn!("Redis has lost overrides and blocks; this instance restores them");
+                redis.cache().note_loss(redis.now());
+            }
+            Ok(_) => {}
+            Err(error) if is_refusal(&error) => {
+                let cause =
+                    format!("Redis has lost overrides and blocks, which hold only here: {error}");
+                if redis.board().set_unrestored_rules(Some(StoreError::new(error.fault, &*cause))) {
+                    tracing::warn!("{cause}");
+                    redis.cache().note_loss(redis.now());
+                }
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        }
+        book.note_restored(lost);
     }
-    Ok(news)
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::{
-    bucket::{Micros, Quota, Refill, Zone},
+    bucket::{Micros, Quota, Refill, Timestamp, Zone},
     store::{
         Digest, Name,
-        scripts::rules::{Effect, Line},
+        scripts::rules::{Effect, Rule},
     },
 };
 
@@ -14,16 +14,22 @@ use crate::{
 /// client under one limit.
 #[derive(Clone, Debug)]
 pub struct FleetRule {
-    pub(super) limit: Name,
-    pub(super) digest: Digest,
-    pub(super) effect: Effect,
-    pub(super) left: Micros,
+    limit: Name,
+    digest: Digest,
+    effect: Effect,
+    left: Micros,
 }
 
 impl FleetRule {
-    pub(super) fn of(line: Line) -> Option<Self> {
-        let (effect, left) = line.rule?;
-        Some(Self { limit: line.limit, digest: line.digest, effect, left })
+    /// If it is in force at this time, on the clock of its own times.
+    pub(super) fn of(rule: &Rule, time: Timestamp) -> Option<Self> {
+        let Rule { digest, effect, ends, .. } = *rule;
+        (ends > time).then(|| Self {
+            limit: rule.limit.clone(),
+            digest,
+            effect,
+            left: ends.since(time),
+        })
     }
 
     /// The limit's name.
@@ -39,7 +45,7 @@ impl FleetRule {
     /// The quota of an override. `None` for a block.
     pub fn quota(&self) -> Option<Quota> {
         match self.effect {
-            Effect::Block => None,
+            Effect::Block | Effect::Cleared => None,
             Effect::Override(quota) => Some(quota),
         }
     }

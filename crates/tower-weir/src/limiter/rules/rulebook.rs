@@ -1,74 +1,60 @@
-//! This process's copy of the overrides and blocks, and when it is to be refreshed.
+//! This process's copy of the overrides and blocks.
+//!
+//! Rules merge by their time of writing, in any order. So the copy can always take in what Redis
+//! says, and what it then has that Redis lacks was lost there.
 
 use std::{
     collections::HashMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use parking_lot::RwLock;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::rule::{FleetRule, overridden};
+use super::{
+    freshness::Freshness,
+    rule::{FleetRule, overridden},
+};
 use crate::{
     StoreError,
-    bucket::{Micros, Timestamp},
+    bucket::{Micros, Skew, Timestamp},
     limiter::bucket::Bucket,
     store::{
-        Digest, Keys, Name, Prehashed,
-        scripts::rules::{self, Effect, Line, MAX_RULES},
+        Digest, Keys, Name,
+        scripts::rules::{self, Effect, MAX_RULES, Rule},
     },
 };
 
-/// A request that finds the copy this old has it refreshed, and goes on.
-const DUE_AFTER: Micros = Micros::SECOND;
-/// One that finds it this old, on an instance that has been idle, waits for that.
-const STALE_AFTER: Micros = Micros::SECOND.times(2);
 /// Rules that have ended are ignored at once, and swept out this often.
 const BETWEEN_SWEEPS: Micros = Micros::SECOND.times(10);
+/// Those in force, those that are remembered, and room for those that are not swept out yet.
+const MOST_KEPT: usize = 3 * MAX_RULES;
 
-/// Times are on the process's clock.
+/// `now` is on the process's clock.
 #[derive(Default)]
 pub(crate) struct Rulebook {
     /// A bit for each limit that has rules, so that the others need no digest and no lock.
     limits: AtomicU64,
-    due: AtomicU64,
-    stale: AtomicU64,
-    refreshed: Notify,
-    /// The last refresh was refused, and that has been logged.
-    pub(super) is_refused: AtomicBool,
-    copy: RwLock<Held>,
+    copy: RwLock<LocalCopy>,
+    freshness: Freshness,
+    comparing: Mutex<()>,
 }
 
 #[derive(Default)]
-struct Held {
-    rules: Rules,
-    position: Position,
+struct LocalCopy {
+    rules: HashMap<u128, Kept>,
+    /// That of the last change in Redis that it has.
+    mark: String,
+    /// Redis's clock, which the rules' times are on.
+    skew: Option<Skew>,
+    /// Some rules are not `is_in_redis`, though all of Redis's have been read.
+    has_lost_rules: bool,
     next_sweep: Timestamp,
 }
 
-/// How far the copy has come. What was read for one position is of no use at another.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Position {
-    /// That of the last change in Redis that it has.
-    pub(super) mark: String,
-    /// How many rules this process has written into it, ahead of that.
-    own_writes: u64,
-}
-
-impl Position {
-    pub(super) fn has_no_write_since(&self, earlier: &Self) -> bool {
-        self.own_writes == earlier.own_writes
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Rules(HashMap<u128, Kept, Prehashed>);
-
 struct Kept {
-    limit: Name,
-    digest: Digest,
-    effect: Effect,
-    ends: Timestamp,
+    rule: Rule,
+    is_in_redis: bool,
 }
 
 fn key(digest: &Digest, limit: &Name) -> u128 {
@@ -80,46 +66,35 @@ fn bit(limit: &Name) -> u64 {
     1 << (limit.hash() as u64 % 64)
 }
 
-impl Kept {
-    fn at(&self, now: Timestamp) -> Option<FleetRule> {
-        let Self { digest, effect, ends, .. } = *self;
-        (ends > now).then(|| FleetRule {
-            limit: self.limit.clone(),
-            digest,
-            effect,
-            left: ends.since(now),
-        })
-    }
-}
-
-impl Rules {
-    /// Gives the rule that the line replaces. The bound has room for rules that have
-    /// ended and are not swept out yet.
-    pub(super) fn apply(&mut self, line: Line, now: Timestamp) -> Option<FleetRule> {
-        let (key, Line { digest, limit, rule }) = (key(&line.digest, &line.limit), line);
-        let old = self.0.remove(&key);
-        if let Some((effect, left)) = rule.filter(|_| self.0.len() < 2 * MAX_RULES) {
-            self.0.insert(key, Kept { limit, digest, effect, ends: now + left });
-        }
-        old?.at(now)
+impl LocalCopy {
+    #[inline]
+    fn time(&self, now: Timestamp) -> Timestamp {
+        self.skew.unwrap_or_default().to_theirs(now)
     }
 
-    /// Gives the bits of the limits that are left.
+    /// Gives the bits of the limits that have rules in force.
     fn sweep(&mut self, now: Timestamp) -> u64 {
-        self.0.retain(|_, kept| kept.ends > now);
-        if self.0.is_empty() {
-            self.0.shrink_to_fit();
+        let time = self.time(now);
+        self.rules.retain(|_, kept| kept.rule.kept_until > time);
+        if self.rules.is_empty() {
+            self.rules.shrink_to_fit();
         }
-        self.0.values().fold(0, |limits, kept| limits | bit(&kept.limit))
+        let in_force = self.rules.values().filter(|kept| kept.rule.ends > time);
+        in_force.fold(0, |limits, kept| limits | bit(&kept.rule.limit))
     }
 }
 
 /// What requests ask.
 impl Rulebook {
+    #[inline]
+    pub(crate) fn freshness(&self) -> &Freshness {
+        &self.freshness
+    }
+
     /// Whether a check of `limit` can go ahead with no regard to the rules.
     #[inline]
     pub(crate) fn is_silent_on(&self, limit: &Name, now: Timestamp) -> bool {
-        self.limits.load(Relaxed) & bit(limit) == 0 && !self.is_due(now) && !self.is_stale(now)
+        self.limits.load(Relaxed) & bit(limit) == 0 && self.freshness.is_current(now)
     }
 
     /// Gives `bucket` the quota of its override, if it has one. Says whether it is blocked.
@@ -130,138 +105,141 @@ impl Rulebook {
         }
         let key = key(&bucket.identity.digest(keys), &bucket.name);
         let copy = self.copy.read();
-        match copy.rules.0.get(&key).filter(|kept| kept.ends > now).map(|kept| kept.effect) {
+        let rule =
+            copy.rules.get(&key).map(|kept| &kept.rule).filter(|rule| rule.ends > copy.time(now));
+        match rule.map(|rule| rule.effect) {
             Some(Effect::Block) => return true,
             Some(Effect::Override(wanted)) => bucket.quota = overridden(bucket.quota, wanted),
-            None => {}
+            Some(Effect::Cleared) | None => {}
         }
         false
     }
 
     pub(super) fn in_force(&self, now: Timestamp) -> Vec<FleetRule> {
-        self.copy.read().rules.0.values().filter_map(|kept| kept.at(now)).collect()
+        let copy = self.copy.read();
+        copy.rules.values().filter_map(|kept| FleetRule::of(&kept.rule, copy.time(now))).collect()
     }
 }
 
 /// Changing the copy.
 impl Rulebook {
-    pub(super) fn position(&self) -> Position {
-        self.copy.read().position.clone()
-    }
-
-    /// For a limiter that has no Redis to hold it to the bound.
+    /// For a limiter that has no Redis to hold it to the bound. Gives the rule that it replaces.
     pub(super) fn write_if_room(
         &self,
-        line: Line,
+        rule: Rule,
         now: Timestamp,
     ) -> Result<Option<FleetRule>, StoreError> {
         let mut copy = self.copy.write();
-        let is_new =
-            line.rule.is_some() && !copy.rules.0.contains_key(&key(&line.digest, &line.limit));
-        if is_new && copy.rules.0.len() >= MAX_RULES {
-            copy.rules.sweep(now);
-            if copy.rules.0.len() >= MAX_RULES {
+        let replaced = copy.rules.remove(&key(&rule.digest, &rule.limit));
+        if copy.rules.len() >= MAX_RULES {
+            copy.sweep(now);
+        }
+        if rule.ends > now {
+            if copy.rules.len() >= MAX_RULES {
                 return Err(rules::full());
             }
+            self.add(&mut copy, rule);
         }
-        Ok(self.add(&mut copy, line, now))
+        Ok(replaced.and_then(|kept| FleetRule::of(&kept.rule, now)))
     }
 
-    /// Takes in what this process has written to Redis.
-    pub(super) fn note_written(&self, line: Line, now: Timestamp) {
+    /// Takes in rules that Redis had at its `time`, for a call that was `asked` and `heard` then.
+    pub(super) fn merge(
+        &self,
+        rules: impl IntoIterator<Item = Rule>,
+        time: Timestamp,
+        (asked, heard): (Timestamp, Timestamp),
+    ) {
         let mut copy = self.copy.write();
-        copy.position.own_writes += 1;
-        self.add(&mut copy, line, now);
+        // A late reply would lengthen the rules, so a guess that it allows is kept.
+        let (least, most) = (Skew::between(time, heard), Skew::between(time, asked));
+        copy.skew = Some(copy.skew.map_or(least, |skew| skew.clamp(least, most.max(least))));
+        rules.into_iter().for_each(|rule| self.add(&mut copy, rule));
     }
 
-    pub(super) fn follow(&self, from: &Position, mark: String, lines: Vec<Line>, now: Timestamp) {
-        let mut copy = self.copy.write();
-        if copy.position.mark == from.mark {
-            copy.position.mark = mark;
-            for line in lines {
-                self.add(&mut copy, line, now);
-            }
+    fn add(&self, copy: &mut LocalCopy, mut rule: Rule) {
+        let key = key(&rule.digest, &rule.limit);
+        match copy.rules.get(&key) {
+            Some(kept) if kept.rule.written > rule.written => return,
+            Some(kept) => rule.kept_until = rule.kept_until.max(kept.rule.kept_until),
+            None if copy.rules.len() >= MOST_KEPT => return,
+            None => {}
         }
-    }
-
-    pub(super) fn replace(&self, from: &Position, mark: String, mut rules: Rules, now: Timestamp) {
-        let limits = rules.sweep(now);
-        let mut copy = self.copy.write();
-        if copy.position.mark == from.mark {
-            copy.position.mark = mark;
-            std::mem::swap(&mut copy.rules, &mut rules);
-            self.limits.store(limits, Relaxed);
+        if rule.effect != Effect::Cleared {
+            self.limits.fetch_or(bit(&rule.limit), Relaxed);
         }
-    }
-
-    /// Empties the copy, and says how many of its rules were still in force.
-    pub(super) fn empty(&self, from: &Position, now: Timestamp) -> usize {
-        if from.mark.is_empty() && self.limits.load(Relaxed) == 0 {
-            return 0;
-        }
-        let mut copy = self.copy.write();
-        if copy.position != *from {
-            return 0;
-        }
-        copy.position.mark.clear();
-        self.limits.store(0, Relaxed);
-        let lost = std::mem::take(&mut copy.rules);
-        drop(copy);
-        lost.0.values().filter(|kept| kept.ends > now).count()
+        copy.rules.insert(key, Kept { rule, is_in_redis: true });
     }
 
     pub(super) fn sweep_if_due(&self, now: Timestamp) {
-        if self.limits.load(Relaxed) != 0 && now >= self.copy.read().next_sweep {
+        if !self.is_empty() && now >= self.copy.read().next_sweep {
             let mut copy = self.copy.write();
             copy.next_sweep = now + BETWEEN_SWEEPS;
-            self.limits.store(copy.rules.sweep(now), Relaxed);
+            self.limits.store(copy.sweep(now), Relaxed);
         }
-    }
-
-    fn add(&self, copy: &mut Held, line: Line, now: Timestamp) -> Option<FleetRule> {
-        self.limits.fetch_or(bit(&line.limit), Relaxed);
-        copy.rules.apply(line, now)
     }
 }
 
-/// When it is refreshed.
+/// How it stands against Redis.
 impl Rulebook {
-    #[inline]
-    pub(super) fn is_due(&self, now: Timestamp) -> bool {
-        now.0 >= self.due.load(Relaxed)
+    pub(super) fn is_empty(&self) -> bool {
+        self.copy.read().rules.is_empty()
     }
 
-    #[inline]
-    pub(super) fn is_stale(&self, now: Timestamp) -> bool {
-        now.0 >= self.stale.load(Relaxed)
+    pub(super) fn mark(&self) -> String {
+        self.copy.read().mark.clone()
     }
 
-    /// Whether a refresh is due, and the caller is the one to start it.
-    pub(super) fn claim_refresh(&self, now: Timestamp) -> bool {
-        let next = |due| (now.0 >= due).then_some((now + DUE_AFTER).0);
-        self.due.fetch_update(Relaxed, Relaxed, next).is_ok()
-    }
-
-    /// Starts no other refresh for a while, unless requests would wait for one: only a refresh
-    /// that a request has started is sure to let them go.
-    pub(super) fn note_refreshing(&self, now: Timestamp) {
-        if !self.is_stale(now) {
-            self.trust_from(now);
-            self.due.fetch_max((now + DUE_AFTER).0, Relaxed);
+    /// Unless another refresh has moved it since it was `known`.
+    pub(super) fn move_mark(&self, known: &str, mark: String) {
+        let mut copy = self.copy.write();
+        if copy.mark == known {
+            copy.mark = mark;
         }
     }
 
-    /// Lets requests go by the copy as it is, as if it had been read at this time.
-    pub(super) fn trust_from(&self, read_at: Timestamp) {
-        self.stale.fetch_max((read_at + STALE_AFTER).0, Relaxed);
-        self.refreshed.notify_waiters();
+    /// To be held while all of Redis's rules are read, so that the others wait for that reading.
+    pub(super) async fn lock_comparing(&self) -> MutexGuard<'_, ()> {
+        self.comparing.lock().await
     }
 
-    /// Ends once the copy is good enough for a request that came at this time.
-    pub(crate) async fn until_trusted(&self, came_at: Timestamp) {
-        let refreshed = self.refreshed.notified();
-        if self.is_stale(came_at) {
-            refreshed.await;
+    /// Before all of Redis's rules are read. Each that is merged is then known to be there.
+    pub(super) fn begin_comparing(&self) {
+        let mut copy = self.copy.write();
+        copy.rules.values_mut().for_each(|kept| kept.is_in_redis = false);
+        (copy.mark, copy.has_lost_rules) = (String::new(), false);
+    }
+
+    pub(super) fn end_comparing(&self, mark: String) {
+        let mut copy = self.copy.write();
+        (copy.mark, copy.has_lost_rules) = (mark, true);
+    }
+
+    /// For a rule that this process has written. The mark does not cover it, so it counts as lost
+    /// until it has come back among the changes.
+    pub(super) fn doubt(&self, digest: &Digest, limit: &Name) {
+        let mut copy = self.copy.write();
+        copy.has_lost_rules |= !copy.mark.is_empty();
+        if let Some(kept) = copy.rules.get_mut(&key(digest, limit)) {
+            kept.is_in_redis = false;
         }
+    }
+
+    /// Up to `most` rules that Redis lacks.
+    pub(super) fn lost(&self, most: usize, now: Timestamp) -> Vec<Rule> {
+        if !self.copy.read().has_lost_rules {
+            return Vec::new();
+        }
+        let mut copy = self.copy.write();
+        let is_lost = |kept: &&Kept| !kept.is_in_redis && kept.rule.kept_until > copy.time(now);
+        let lost: Vec<_> =
+            copy.rules.values().filter(is_lost).take(most).map(|kept| kept.rule.clone()).collect();
+        copy.has_lost_rules &= !lost.is_empty();
+        lost
+    }
+
+    pub(super) fn note_restored(&self, rules: Vec<Rule>) {
+        let mut copy = self.copy.write();
+        rules.into_iter().for_each(|rule| self.add(&mut copy, rule));
     }
 }
