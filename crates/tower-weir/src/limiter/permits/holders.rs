@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::others::Others;
 use crate::{
@@ -22,12 +21,19 @@ pub(crate) struct Lease {
     pub(super) digest: Digest,
     pub(super) name: Name,
     pub(super) quota: Quota,
+    /// When its request ended, if it has.
+    pub(super) left_at: Timestamp,
 }
 
 impl Lease {
     pub(super) fn group(&self, step: Move) -> Group {
         let op = Op::new(self.quota, Action::Place { holder: self.holder, step }, 1);
         Group::of_one(self.digest, None, self.name.clone(), op)
+    }
+
+    /// Whether Redis may still have it, though its request has ended.
+    fn may_linger(&self, now: Timestamp) -> bool {
+        now < self.left_at + self.quota.period
     }
 
     fn next_renewal(&self, now: Timestamp) -> Timestamp {
@@ -61,24 +67,28 @@ pub(crate) struct Holders {
     state: Mutex<State>,
     others: Others,
     most_departures: usize,
-    /// Tells the keeper that there is something to do.
-    pub(super) needed: Notify,
 }
 
 struct State {
     rooms: BTreeMap<BucketId, Room>,
     last_holder: u64,
-    /// Holders that Redis has not heard leave, and when their leases run out anyway.
-    departures: VecDeque<(Lease, Timestamp)>,
+    /// Holders that have left, and that Redis has yet to be sent.
+    departures: VecDeque<Lease>,
+    /// Those that it has been sent. An older state of Redis would have their leases.
+    departed: VecDeque<Lease>,
 }
 
 impl Holders {
     /// Holders are numbered on from `first`. `capacity` bounds what outlives them.
     pub(crate) fn new(first: u64, capacity: usize) -> Self {
-        let state =
-            State { rooms: BTreeMap::new(), last_holder: first, departures: VecDeque::new() };
+        let state = State {
+            rooms: BTreeMap::new(),
+            last_holder: first,
+            departures: VecDeque::new(),
+            departed: VecDeque::new(),
+        };
         let others = Others::new(capacity);
-        Self { state: Mutex::new(state), others, most_departures: capacity, needed: Notify::new() }
+        Self { state: Mutex::new(state), others, most_departures: capacity }
     }
 
     /// The places of `bucket` that this process holds.
@@ -118,8 +128,8 @@ impl Holders {
         holder.lease.clone()
     }
 
-    /// Takes in Redis's answer to an asking holder, which found `used` places taken.
-    pub(super) fn hear(
+    /// Takes in Redis's answer to an asking holder, which left `used` places taken.
+    pub(super) fn note_answer(
         &self,
         bucket: BucketId,
         number: u64,
@@ -129,13 +139,12 @@ impl Holders {
     ) {
         let mut state = self.state.lock();
         let Some(room) = state.rooms.get_mut(&bucket) else { return };
-        self.others.note(bucket, used.saturating_sub(room.holding), now);
+        self.others.note(bucket, used.saturating_sub(room.holding + u64::from(admitted)), now);
         let Some(holder) = room.holders.get_mut(&number) else { return };
         holder.may_be_stored = admitted;
         if let Some(lease) = holder.lease.as_ref().filter(|_| admitted) {
             holder.stage = Stage::Holding { renew_at: lease.next_renewal(now) };
             room.holding += 1;
-            self.needed.notify_one();
         }
     }
 
@@ -154,7 +163,6 @@ impl Holders {
         if let Some(holder) = room.holders.get_mut(&number).filter(|_| is_admitted) {
             holder.stage = Stage::Holding { renew_at: now };
             room.holding += 1;
-            self.needed.notify_one();
         }
     }
 
@@ -179,14 +187,16 @@ impl Holders {
     }
 }
 
-/// The keeper's side.
+/// Renewals and departures.
 impl Holders {
-    pub(super) fn is_idle(&self) -> bool {
-        let state = self.state.lock();
+    pub(super) fn is_idle(&self, now: Timestamp) -> bool {
+        let mut state = self.state.lock();
+        let run_out = state.departed.iter().take_while(|lease| !lease.may_linger(now)).count();
+        state.departed.drain(..run_out);
         state.rooms.is_empty() && state.departures.is_empty()
     }
 
-    pub(crate) fn owes_departures(&self) -> bool {
+    pub(crate) fn has_departures(&self) -> bool {
         !self.state.lock().departures.is_empty()
     }
 
@@ -220,36 +230,45 @@ impl Holders {
         }
     }
 
-    pub(super) fn renew_all_by(&self, then: Timestamp) {
-        let mut state = self.state.lock();
-        let holders = state.rooms.values_mut().flat_map(|room| room.holders.values_mut());
-        holders.for_each(|holder| holder.renew_by(then));
+    /// Has every lease renewed, and every departure sent again.
+    pub(super) fn repeat_all(&self, now: Timestamp) {
+        let State { rooms, departures, departed, .. } = &mut *self.state.lock();
+        let holders = rooms.values_mut().flat_map(|room| room.holders.values_mut());
+        holders.for_each(|holder| holder.renew_by(now));
+        departed.drain(..).for_each(|lease| self.push_bounded(departures, lease));
+    }
+
+    pub(super) fn queue_departure(&self, lease: Lease) {
+        self.push_bounded(&mut self.state.lock().departures, lease);
+    }
+
+    pub(super) fn note_departed(&self, lease: Lease) {
+        self.push_bounded(&mut self.state.lock().departed, lease);
     }
 
     /// Beyond the bound the oldest is forgotten, whose lease is the first to run out.
-    pub(super) fn owe_departure(&self, lease: Lease, lapses: Timestamp) {
-        let mut state = self.state.lock();
-        if state.departures.len() >= self.most_departures {
-            state.departures.pop_front();
+    fn push_bounded(&self, leases: &mut VecDeque<Lease>, lease: Lease) {
+        if leases.len() >= self.most_departures {
+            leases.pop_front();
         }
-        state.departures.push_back((lease, lapses));
-        self.needed.notify_one();
+        leases.push_back(lease);
     }
 
-    /// Takes out up to `most` departures that can be told. Those that have lapsed are forgotten.
+    /// Takes out up to `most` departures that can be sent. Those that have run out are forgotten.
     pub(super) fn take_departures(
         &self,
         now: Timestamp,
         most: usize,
         is_reachable: impl Fn(&Digest) -> bool,
-    ) -> Vec<(Lease, Timestamp)> {
+    ) -> Vec<Lease> {
         let mut taken = Vec::new();
-        self.state.lock().departures.retain(|(lease, lapses)| {
-            let is_taken = *lapses > now && taken.len() < most && is_reachable(&lease.digest);
+        self.state.lock().departures.retain(|lease| {
+            let is_taken =
+                lease.may_linger(now) && taken.len() < most && is_reachable(&lease.digest);
             if is_taken {
-                taken.push((lease.clone(), *lapses));
+                taken.push(lease.clone());
             }
-            *lapses > now && !is_taken
+            lease.may_linger(now) && !is_taken
         });
         taken
     }
@@ -290,7 +309,16 @@ mod tests {
         let bucket = ClientIds::keyed(1, 2).of(b"ada").bucket(&name);
         let (digest, quota) = (Digest::of_bits(&[0; 16]), Quota::concurrent(6));
         for _ in 0..6 {
-            let lease = |holder| Some(Lease { bucket, holder, digest, name: name.clone(), quota });
+            let lease = |holder| {
+                Some(Lease {
+                    bucket,
+                    holder,
+                    digest,
+                    name: name.clone(),
+                    quota,
+                    left_at: Timestamp(0),
+                })
+            };
             let number = holders.ask(bucket, 6, lease).unwrap();
             holders.decide(bucket, number, Timestamp(0), |_, _| true);
         }

@@ -1,103 +1,103 @@
 //! Keeping Redis's leases in step with this process's holders.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::time::sleep;
-
-use super::holders::Lease;
+use super::holders::{Holders, Lease};
 use crate::{
     bucket::{Micros, Move, Timestamp},
     error::Fault,
     limiter::redis_backend::RedisBackend,
-    store::{Delivery, Digest, Reply, Ticket},
+    store::Delivery,
 };
 
 /// What has come due in this time goes as one batch.
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Micros = Micros::MILLISECOND.times(100);
 /// So that many leases at once cannot crowd out requests.
 const MOST_A_TICK: usize = 4_096;
 const RETRY: Micros = Micros::MILLISECOND.times(250);
 
-pub(crate) async fn run(redis: &Arc<RedisBackend>) {
-    let mut health = redis.board.subscribe();
-    loop {
-        while redis.holders.is_idle() {
-            redis.holders.needed.notified().await;
-        }
-        // A node that has come back, or has been replaced, may have lost its leases.
-        if health.borrow_and_update().has_changed() {
-            redis.holders.renew_all_by(redis.clock.now());
-        }
-        tell_departures(redis);
-        renew(redis);
-        sleep(TICK).await;
-    }
+/// The writing loop's state for places.
+#[derive(Default)]
+pub(crate) struct Leases {
+    next_tick: Timestamp,
 }
 
-fn renew(redis: &Arc<RedisBackend>) {
-    let is_reachable = |digest: &Digest| !redis.store.is_down(digest);
-    let due = redis.holders.take_due(redis.clock.now(), MOST_A_TICK, is_reachable);
-    if due.is_empty() {
-        return;
-    }
-    let groups = due.iter().map(|lease| lease.group(Move::Renew)).collect();
-    let (tickets, keeper) = (redis.store.submit_together(groups, redis.patience), redis.clone());
-    let hear_all = async move {
-        for (lease, ticket) in due.into_iter().zip(tickets) {
-            let word = ticket.await.final_word().await;
-            if word.error().is_some() {
-                keeper.holders.renew_by(&lease, keeper.clock.now() + RETRY);
-            }
-            if !matches!(word, Delivery::NotRun(_)) {
-                leave_if_gone(&keeper, lease);
-            }
+impl Leases {
+    /// Sends what is due, and says when to come again.
+    pub(crate) fn tick(
+        &mut self,
+        redis: &Arc<RedisBackend>,
+        holders: &Arc<Holders>,
+        has_connected: bool,
+    ) -> Timestamp {
+        let now = redis.now();
+        if has_connected {
+            // The node may have lost its leases, or gone back to some that have ended.
+            holders.repeat_all(now);
+        } else if now < self.next_tick {
+            return self.next_tick;
         }
-    };
-    redis.errand(hear_all);
-}
-
-/// For after a call that may have stored a lease. If its holder left meanwhile, the
-/// two calls may have reached Redis in the wrong order.
-pub(super) fn leave_if_gone(redis: &Arc<RedisBackend>, lease: Lease) {
-    if !redis.holders.has(&lease) {
-        leave(redis, lease);
+        if holders.is_idle(now) {
+            return Timestamp::NEVER;
+        }
+        send_departures(redis, holders);
+        let due = holders.take_due(now, MOST_A_TICK, |digest| redis.is_reachable(digest));
+        send(redis, holders, due, Move::Renew);
+        self.next_tick = now + TICK;
+        self.next_tick
     }
 }
 
 /// Frees a place in Redis, now or once it answers again.
-pub(super) fn leave(redis: &Arc<RedisBackend>, lease: Lease) {
-    let lapses = redis.clock.now() + lease.quota.period;
-    if redis.store.is_down(&lease.digest) {
-        return redis.holders.owe_departure(lease, lapses);
+pub(super) fn leave(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, mut lease: Lease) {
+    lease.left_at = redis.now();
+    match redis.is_reachable(&lease.digest) {
+        true => send(redis, holders, vec![lease], Move::Leave),
+        false => holders.queue_departure(lease),
     }
-    let ticket = redis.store.submit(lease.group(Move::Leave), redis.patience);
-    redis.errand(hear_departure(redis.clone(), lease, lapses, ticket));
+}
+
+/// For after a call that may have stored a lease. If its holder left meanwhile, the
+/// two calls may have reached Redis in the wrong order.
+pub(super) fn leave_if_gone(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, lease: Lease) {
+    if !holders.has(&lease) {
+        leave(redis, holders, lease);
+    }
 }
 
 /// Sends the departures that Redis has missed, as far as it can be reached.
-pub(crate) fn tell_departures(redis: &Arc<RedisBackend>) {
-    let is_reachable = |digest: &Digest| !redis.store.is_down(digest);
-    let missed = redis.holders.take_departures(redis.clock.now(), MOST_A_TICK, is_reachable);
-    if missed.is_empty() {
-        return;
-    }
-    let groups = missed.iter().map(|(lease, _)| lease.group(Move::Leave)).collect();
-    let tickets = redis.store.submit_together(groups, redis.patience);
-    for ((lease, lapses), ticket) in missed.into_iter().zip(tickets) {
-        redis.errand(hear_departure(redis.clone(), lease, lapses, ticket));
-    }
+pub(crate) fn send_departures(redis: &Arc<RedisBackend>, holders: &Arc<Holders>) {
+    let missed =
+        holders.take_departures(redis.now(), MOST_A_TICK, |digest| redis.is_reachable(digest));
+    send(redis, holders, missed, Move::Leave);
 }
 
-async fn hear_departure(
-    redis: Arc<RedisBackend>,
-    lease: Lease,
-    lapses: Timestamp,
-    ticket: Ticket<Reply>,
-) {
-    match ticket.await.final_word().await.error() {
-        None => {}
-        // Asking again would not help.
-        Some(error) if error.fault == Fault::NoPerm => redis.note_failure(&lease.digest, error),
-        Some(_) => redis.holders.owe_departure(lease, lapses),
+fn send(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, leases: Vec<Lease>, step: Move) {
+    if leases.is_empty() {
+        return;
     }
+    let _ = redis.start();
+    let tickets = redis.submit_patiently(leases.iter().map(|lease| lease.group(step)).collect());
+    let (backend, holders) = (redis.clone(), holders.clone());
+    redis.in_background(async move {
+        for (lease, ticket) in leases.into_iter().zip(tickets) {
+            let word = ticket.await.final_word().await;
+            match (step, word.error()) {
+                (Move::Leave, None) => holders.note_departed(lease),
+                // Asking again would not help.
+                (Move::Leave, Some(error)) if error.fault == Fault::NoPerm => {
+                    backend.note_failure(&lease.digest, error)
+                }
+                (Move::Leave, Some(_)) => holders.queue_departure(lease),
+                (_, error) => {
+                    if error.is_some() {
+                        holders.renew_by(&lease, backend.now() + RETRY);
+                    }
+                    if !matches!(word, Delivery::NotRun(_)) {
+                        leave_if_gone(&backend, &holders, lease);
+                    }
+                }
+            }
+        }
+    });
 }

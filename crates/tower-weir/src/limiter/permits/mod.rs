@@ -6,7 +6,7 @@
 //! simply made again, and the worst that a lost one does is hold a place for one lease.
 //!
 //! `holders` has this process's own, which is all that the memory store and the fallback
-//! need. A `place` is the guard that a request keeps. The `keeper` renews the leases,
+//! need. A `place` is the guard that a request keeps. `leases` renews them,
 //! which is also how Redis learns of holders that it has lost or never heard of.
 
 pub(super) mod holders;

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use super::{holders::Lease, leases};
 use crate::{
     Source, StoreError,
-    bucket::{Level, Move},
+    bucket::{Level, Move, Timestamp},
     limiter::{
         bucket::Fallback,
         check::{
@@ -38,36 +38,44 @@ impl Place {
         most: u64,
     ) -> Option<Box<Self>> {
         let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
-        let lease = |holder| Some(Lease { bucket, holder, digest: digest?, name, quota });
-        let holder = core.holders.ask(bucket, most, lease)?;
+        let lease = |holder| {
+            Some(Lease { bucket, holder, digest: digest?, name, quota, left_at: Timestamp(0) })
+        };
+        let holder = core.records.holders.ask(bucket, most, lease)?;
         Some(Box::new(Self { core: AssertUnwindSafe(core.clone()), bucket, holder, sent: None }))
     }
 
     /// The call that asks Redis.
     pub(crate) fn entry(&mut self) -> Option<Group> {
-        self.sent = self.core.holders.send(self.bucket, self.holder);
+        self.sent = self.core.records.holders.send(self.bucket, self.holder);
         self.sent.as_ref().map(|lease| lease.group(Move::Enter))
     }
 
     /// Rules as Redis did, if it answered in time.
-    pub(crate) fn hear(
+    pub(crate) fn note_answer(
         &self,
         check: &Check,
         delivery: Delivery<Reply>,
     ) -> Result<Outcome, StoreError> {
         let (core, now) = (&self.core, self.core.clock.now());
         match delivery {
-            Delivery::Answered(Reply { admitted, found }) => {
-                core.holders.hear(self.bucket, self.holder, found[0].used, admitted, now);
-                Ok(Outcome::of(check, Source::Redis, 1, found[0], admitted))
+            Delivery::Answered(Reply { admitted, levels }) => {
+                core.records.holders.note_answer(
+                    self.bucket,
+                    self.holder,
+                    levels[0].used,
+                    admitted,
+                    now,
+                );
+                Ok(Outcome::of(check, Source::Redis, 1, levels[0], admitted))
             }
             Delivery::NotRun(error) | Delivery::Lost(error) => Err(error),
             Delivery::Late(error, ticket) => {
                 if let Some((redis, lease)) = core.backend.redis().zip(self.sent.clone()) {
-                    let keeper = redis.clone();
-                    redis.errand(async move {
+                    let (backend, holders) = (redis.clone(), core.records.holders.clone());
+                    redis.in_background(async move {
                         ticket.await.final_word().await;
-                        leases::leave_if_gone(&keeper, lease);
+                        leases::leave_if_gone(&backend, &holders, lease);
                     });
                 }
                 Err(error)
@@ -83,15 +91,19 @@ impl Place {
             None => (Source::Memory, Fallback::Local, 1),
         };
         let mut outcome = Outcome::declared(Status::Unavailable, source, Level::full(now));
-        core.holders.decide(self.bucket, self.holder, now, |own, others| {
+        core.records.holders.decide(self.bucket, self.holder, now, |own, others| {
             // As with tokens, a share is the whole at `share` times the price.
             let used = (own * u64::from(share)).max(own + others);
             let found = Level::full(now).with_used(used);
             outcome = match fallback {
                 Fallback::Deny => outcome,
-                Fallback::Allow => Outcome::of(check, source, 1, found, true),
+                Fallback::Allow => {
+                    Outcome::of(check, source, 1, check.op().applied(found, 1), true)
+                }
                 _ => {
-                    Outcome::of(check, source, share, found, check.op_on_share(share).fits(&found))
+                    let op = check.op_on_share(share);
+                    let fits = op.fits(&found);
+                    Outcome::of(check, source, share, op.applied(found, fits.into()), fits)
                 }
             };
             outcome.status == Status::Taken
@@ -102,9 +114,9 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let lease = self.core.holders.remove(self.bucket, self.holder);
+        let lease = self.core.records.holders.remove(self.bucket, self.holder);
         if let Some((redis, lease)) = self.core.backend.redis().zip(lease) {
-            leases::leave(redis, lease);
+            leases::leave(redis, &self.core.records.holders, lease);
         }
     }
 }

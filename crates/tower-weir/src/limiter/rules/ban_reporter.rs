@@ -1,18 +1,16 @@
-//! From a denial to a ban: telling Redis of denial_counts, and pausing the bucket that has earned it.
+//! From a denial to a ban: reporting denials to Redis, and pausing the bucket that has earned it.
 //!
-//! Redis picks one instance to start a ban, and counts nothing during it, so it is never
-//! lengthened. An instance that cannot ask goes by its own count.
+//! Redis picks one instance to start a ban, and the others see the pause before it would pick
+//! another. So a ban is never lengthened. An instance that cannot ask goes by its own count.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::denial_counts::{DenialCounts, Untold};
+use super::denial_counts::{DenialCounts, Unreported};
 use crate::{
-    bucket::Timestamp,
-    limiter::{
-        backend::Backend, bucket::Bucket, cache::dues::Pause, payer, redis_backend::RedisBackend,
-    },
+    bucket::{Micros, Timestamp},
+    limiter::{backend::Backend, bucket::Bucket, redis_backend::RedisBackend},
     store::{
         ClientId,
         scripts::bans::{self, Ban, Standing},
@@ -22,90 +20,79 @@ use crate::{
 
 /// So that a flood of denials cannot crowd out requests, and one client's costs few calls.
 const BATCH: usize = 256;
-const BETWEEN_BATCHES: Duration = Duration::from_millis(25);
+const BETWEEN_BATCHES: Micros = Micros::MILLISECOND.times(25);
 
-/// One denial under a limit with a ban.
-pub(crate) struct Strike<'a> {
-    pub(crate) client: ClientId,
-    pub(crate) bucket: &'a Bucket,
-    pub(crate) ban: Ban,
-    pub(crate) is_during_a_pause: bool,
-}
-
-pub(crate) fn strike(
-    denial_counts: &DenialCounts,
+/// Counts one denial under a limit with a `ban`.
+pub(crate) fn count_denial(
+    counts: &DenialCounts,
     backend: &Backend,
-    strike: &Strike<'_>,
+    client: ClientId,
+    bucket: &Bucket,
+    ban: Ban,
     now: Timestamp,
 ) {
-    let Strike { client, bucket, ban, is_during_a_pause } = *strike;
     let id = client.bucket(&bucket.name);
-    if is_during_a_pause {
-        return denial_counts.restart(id, now);
-    }
-    let Some(is_earned) = denial_counts.add(id, ban, now) else { return };
-    let pause = Pause { quota: bucket.quota, until: now + ban.length };
-    match backend {
-        Backend::Memory(store) if is_earned => {
-            store.run_one(id, &pause.op(now), now);
-            telemetry::ban(bucket.name());
-        }
-        Backend::Memory(_) => {}
-        Backend::Redis(redis) => {
-            let untold = || Untold {
-                client,
-                bucket: bucket.clone(),
-                ban,
-                count: 1,
-                last_at: now,
-                is_earned,
-            };
-            let will_be_told = denial_counts.keep(id, untold());
-            if is_earned && !will_be_told {
-                start_ban(redis, &untold());
-            }
-        }
+    let Some(is_earned) = counts.add(id, ban, now) else { return };
+    let denials =
+        || Unreported { client, bucket: bucket.clone(), ban, count: 1, last_at: now, is_earned };
+    let will_be_reported = backend.redis().is_some() && counts.keep(id, denials());
+    if is_earned && !will_be_reported {
+        start_ban(backend, &denials(), now);
     }
 }
 
-pub(crate) async fn run(denial_counts: &DenialCounts, redis: &Arc<RedisBackend>) {
-    loop {
-        if tell_some(denial_counts, redis).await {
-            tokio::time::sleep(BETWEEN_BATCHES).await;
-        } else {
-            denial_counts.added.notified().await;
+/// The writing loop's state for bans.
+#[derive(Default)]
+pub(crate) struct BanReporter {
+    next_batch: Timestamp,
+}
+
+impl BanReporter {
+    /// Reports a batch if one is due, and says when to come again.
+    pub(crate) fn tick(
+        &mut self,
+        redis: &Arc<RedisBackend>,
+        counts: &Arc<DenialCounts>,
+    ) -> Timestamp {
+        if !counts.has_unreported() {
+            return Timestamp::NEVER;
         }
+        if redis.now() >= self.next_batch {
+            report_some(redis, counts);
+            self.next_batch = redis.now() + BETWEEN_BATCHES;
+        }
+        self.next_batch
     }
 }
 
-/// Says whether there were any to tell.
-pub(crate) async fn tell_some(denial_counts: &DenialCounts, redis: &Arc<RedisBackend>) -> bool {
-    let batch = denial_counts.take_untold(BATCH);
-    join_all(batch.iter().map(|untold| tell(denial_counts, redis, untold))).await;
-    !batch.is_empty()
+pub(crate) fn report_some(redis: &Arc<RedisBackend>, counts: &Arc<DenialCounts>) {
+    let batch = counts.take_unreported(BATCH);
+    if !batch.is_empty() {
+        let (asked, counts) = (redis.clone(), counts.clone());
+        redis.in_background(async move {
+            join_all(batch.iter().map(|denials| report(&asked, &counts, denials))).await;
+        });
+    }
 }
 
-async fn tell(denial_counts: &DenialCounts, redis: &Arc<RedisBackend>, untold: &Untold) {
-    let Untold { client, ref bucket, ban, count, is_earned, .. } = *untold;
-    let script = bans::strike(redis.digest(bucket), &bucket.name, ban, count, redis.redis_time());
+async fn report(redis: &Arc<RedisBackend>, counts: &DenialCounts, denials: &Unreported) {
+    let Unreported { client, ref bucket, ban, count, is_earned, .. } = *denials;
+    let script =
+        bans::add_denials(redis.digest(bucket), &bucket.name, ban, count, redis.redis_time());
     let standing = redis.run_script(script).await.map(|reply| Standing::of(&reply));
-    let (id, now) = (client.bucket(&bucket.name), redis.clock.now());
+    let (id, now, backend) =
+        (client.bucket(&bucket.name), redis.now(), Backend::Redis(redis.clone()));
     match standing {
-        Ok(Standing::Earned) => start_ban(redis, untold),
-        Err(_) if is_earned => start_ban(redis, untold),
-        Ok(Standing::AlreadyBanned) => denial_counts.restart(id, now),
+        Ok(Standing::Earned) => start_ban(&backend, denials, now),
+        Err(_) if is_earned => start_ban(&backend, denials, now),
+        Ok(Standing::AlreadyBanned) => counts.restart(id, now),
         // The count here was out of date, as it is after a `clear` elsewhere.
-        Ok(Standing::Counted) if is_earned => denial_counts.forget(id, now),
+        Ok(Standing::Counted) if is_earned => counts.forget(id, now),
         Ok(Standing::Counted) | Err(_) => {}
     }
 }
 
-fn start_ban(redis: &Arc<RedisBackend>, untold: &Untold) {
-    let payee = redis.payee(untold.client, &untold.bucket);
-    let pause = Pause { quota: untold.bucket.quota, until: untold.last_at + untold.ban.length };
-    redis.ledger.owe_pause(&payee, pause, redis.clock.now());
-    if !redis.store.is_down(&payee.digest) {
-        payer::pay_ahead(redis, payee.id());
-    }
-    telemetry::ban(untold.bucket.name());
+fn start_ban(backend: &Backend, denials: &Unreported, now: Timestamp) {
+    backend.pause(denials.client, &denials.bucket, denials.ban.length, denials.last_at, now);
+    telemetry::ban(denials.bucket.name());
 }

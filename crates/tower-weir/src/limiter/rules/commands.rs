@@ -1,76 +1,16 @@
-//! The limiter's methods for an incident.
+//! The limiter's methods for overrides, blocks and bans.
 
 use std::time::Duration;
 
 use super::{refresh, rule::FleetRule};
 use crate::{
     StoreError,
-    bucket::{MAX_PERIOD, Micros},
-    limiter::{
-        backend::Backend,
-        bucket::Bucket,
-        handle::Limiter,
-        payer,
-        usage::{
-            publisher,
-            ranking::{DeniedClient, Ranking},
-        },
-    },
-    store::scripts::{
-        bans,
-        rules::{self, Effect, Line},
-    },
+    bucket::{Action, MAX_PERIOD, Micros},
+    limiter::{bucket::Bucket, handle::Limiter},
+    store::scripts::rules::{self, Effect, Rule},
 };
 
 impl Limiter {
-    /// The clients that the whole fleet has denied most in the last five to six minutes,
-    /// the most denied first, and 1,000 a limit at most.
-    ///
-    /// Denials from the cache, by the fallback, of shadows and of blocked clients all count.
-    /// Other instances' show within 5 s.
-    ///
-    /// ```
-    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let limiter = Limiter::in_memory();
-    /// let ada = Bucket::new("api", Identity::new("ada"), Quota::per_hour(1))?;
-    /// for _ in 0..4 {
-    ///     let _ = limiter.check(&ada, 1).await;
-    /// }
-    /// let top = limiter.most_denied().await?;
-    /// assert_eq!((top[0].limit(), top[0].denied()), ("api", 3));
-    /// assert_eq!(top[0].digest(), limiter.digest(&ada.identity()));
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If Redis does not answer. [`most_denied_here`](Self::most_denied_here) still does.
-    pub async fn most_denied(&self) -> Result<Vec<DeniedClient>, StoreError> {
-        let mut ranking = Ranking::default();
-        if let Some(redis) = self.core.backend.redis() {
-            redis.learn_the_time().await.map_err(|error| self.explained(error))?;
-            let read = redis.wait("top", publisher::read_others(redis, &mut ranking)).await;
-            read.and_then(|read| read).map_err(|error| self.explained(error))?;
-        }
-        Ok(self.with_own_denials(ranking))
-    }
-
-    /// The same as [`most_denied`](Self::most_denied) for this limiter alone, without Redis.
-    pub fn most_denied_here(&self) -> Vec<DeniedClient> {
-        self.with_own_denials(Ranking::default())
-    }
-
-    fn with_own_denials(&self, mut ranking: Ranking) -> Vec<DeniedClient> {
-        let core = &self.core;
-        let time = core.backend.skew().to_theirs(core.clock.now());
-        core.tally
-            .issues(&core.keys, time, false)
-            .iter()
-            .for_each(|issue| ranking.add(&issue.text));
-        ranking.into_rows()
-    }
-
     /// Gives the bucket's client the bucket's quota for `duration` (366 days at most), over
     /// whatever quota its checks come with. It holds here at once, on every instance that
     /// serves within 2 s, and through an outage of Redis.
@@ -79,8 +19,8 @@ impl Limiter {
     /// period stays the same, so do the client's windows. A rate cannot override a
     /// concurrent quota, or the other way round: such a rule does nothing.
     ///
-    /// What the client has used refills at the new rate, so a rate a second on top of a
-    /// monthly quota soon forgets the month's use.
+    /// With the same period the client keeps its count. Another period has a count of its own,
+    /// and the first is as it was when the override ends.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -101,7 +41,7 @@ impl Limiter {
         bucket: &Bucket,
         duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
-        self.write_rule(bucket, Some((Effect::Override(bucket.quota), duration))).await
+        self.write_rule(bucket, Effect::Override(bucket.quota), duration).await
     }
 
     /// Denies the bucket's client every request that this limit covers, for `duration`: 403, or
@@ -129,11 +69,11 @@ impl Limiter {
         bucket: &Bucket,
         duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
-        self.write_rule(bucket, Some((Effect::Block, duration))).await
+        self.write_rule(bucket, Effect::Block, duration).await
     }
 
     /// Ends the client's override or block under this limit, which it gives, and its ban or
-    /// pause. The bucket is left as it would have been at the end of that pause.
+    /// pause. What it has used stays.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -151,29 +91,14 @@ impl Limiter {
     ///
     /// If Redis does not answer, or its user lacks a grant.
     pub async fn clear(&self, bucket: &Bucket) -> Result<Option<FleetRule>, StoreError> {
-        let core = &self.core;
-        let bucket = &core.identified(bucket);
-        let (id, now) = (core.client(bucket).bucket(&bucket.name), core.clock.now());
-        core.denial_counts.forget(id, now);
-        match &core.backend {
-            Backend::Memory(store) => store.resume(id, now),
-            Backend::Redis(redis) => {
-                redis.learn_the_time().await.map_err(|error| self.explained(error))?;
-                // A pause that is owed goes first, so that it cannot come back.
-                drop(payer::pay(redis, &[id]));
-                let resume = bans::resume(redis.digest(bucket), &bucket.name, redis.redis_time());
-                redis.await_script(resume).await.map_err(|error| self.explained(error))?;
-                // So that this process stops denying by what it has seen.
-                self.look_at(std::slice::from_ref(bucket)).await?;
-            }
-        }
-        self.write_rule(bucket, None).await
+        self.lift(bucket, Action::Resume).await?;
+        self.write_rule(bucket, Effect::Cleared, Duration::ZERO).await
     }
 
     /// The overrides and blocks that this process goes by, in the order of their limits and
     /// digests. One that serves no requests must [refresh](Self::refresh_rules) them first.
     pub fn rules(&self) -> Vec<FleetRule> {
-        let mut rules = self.core.rulebook.in_force(self.core.clock.now());
+        let mut rules = self.core.records.rulebook.in_force(self.core.clock.now());
         rules.sort_unstable_by(|a, b| (a.limit(), a.digest()).cmp(&(b.limit(), b.digest())));
         rules
     }
@@ -186,30 +111,46 @@ impl Limiter {
     /// If Redis does not answer, or its user lacks a grant. The copy then stays in force.
     pub async fn refresh_rules(&self) -> Result<(), StoreError> {
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
-        let refreshed = redis.wait("rules", refresh::refresh(&self.core.rulebook, redis)).await;
-        refreshed.and_then(|refreshed| refreshed).map_err(|error| self.explained(error))
+        redis.command("rules", refresh::refresh(&self.core.records.rulebook, redis)).await
     }
 
     async fn write_rule(
         &self,
         bucket: &Bucket,
-        rule: Option<(Effect, Duration)>,
+        effect: Effect,
+        duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
-        let core = &self.core;
-        let rule = rule.filter(|(_, duration)| !duration.is_zero());
-        let line = Line {
-            digest: bucket.identity.digest(&core.keys),
-            limit: bucket.name.clone(),
-            rule: rule.map(|(effect, duration)| (effect, Micros::of(duration).min(MAX_PERIOD))),
-        };
+        let (core, book) = (&self.core, &self.core.records.rulebook);
+        let effect = if duration.is_zero() { Effect::Cleared } else { effect };
+        let (digest, length) =
+            (bucket.identity.digest(&core.keys), Micros::of(duration).min(MAX_PERIOD));
         let Some(redis) = core.backend.redis() else {
-            return core.rulebook.write_if_room(line, core.clock.now());
+            let (limit, now) = (bucket.name.clone(), core.clock.now());
+            let rule = Rule {
+                digest,
+                limit,
+                effect,
+                ends: now + length,
+                written: now,
+                kept_until: now + length,
+            };
+            return book.write_if_room(rule, now);
         };
-        redis.learn_the_time().await.map_err(|error| self.explained(error))?;
-        let script = rules::write(&line, redis.instance ^ core.clock.now().0, redis.redis_time());
-        let reply = redis.await_script(script).await.map_err(|error| self.explained(error))?;
-        let replaced = rules::replaced(&reply)?;
-        core.rulebook.note_written(line, core.clock.now());
-        Ok(replaced.and_then(FleetRule::of))
+        let write = async {
+            redis.learn_the_time().await?;
+            let asked = redis.now();
+            let script = rules::set(
+                &digest,
+                &bucket.name,
+                (effect, length),
+                redis.instance() ^ asked.0,
+                redis.redis_time(),
+            );
+            let written = rules::written(&redis.run_script(script).await?)?;
+            book.merge(written.rule, written.time, (asked, redis.now()));
+            book.doubt(&digest, &bucket.name);
+            Ok(written.replaced.and_then(|rule| FleetRule::of(&rule, written.time)))
+        };
+        redis.command("rules", write).await
     }
 }

@@ -4,6 +4,8 @@
 //! moment before Redis does when this instance alone has denied it often enough. If Redis
 //! then disagrees, it has the last word.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -20,13 +22,13 @@ use crate::{
 const SLICES: u64 = 60;
 /// For how long a ban that was earned here is answered from here. By then the bucket is paused.
 const ANSWERED_HERE: Micros = Micros::SECOND;
-const MOST_UNTOLD: usize = 4_096;
+const MOST_UNREPORTED: usize = 4_096;
 
 /// Times are on the process's clock.
 pub(crate) struct DenialCounts {
     logs: Table<Log>,
-    untold: Mutex<IndexMap<BucketId, Untold, Prehashed>>,
-    pub(super) added: Notify,
+    unreported: Mutex<IndexMap<BucketId, Unreported, Prehashed>>,
+    wake: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -37,8 +39,8 @@ struct Log {
     earned: (Timestamp, Timestamp),
 }
 
-/// Denials that Redis has not heard of.
-pub(super) struct Untold {
+/// Denials that Redis has not been sent.
+pub(super) struct Unreported {
     pub(super) client: ClientId,
     pub(super) bucket: Bucket,
     pub(super) ban: Ban,
@@ -79,8 +81,9 @@ impl Record for Log {
 }
 
 impl DenialCounts {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self { logs: Table::new(capacity), untold: Mutex::default(), added: Notify::new() }
+    /// `wake` is told when there are denials to report.
+    pub(crate) fn new(capacity: usize, wake: Arc<Notify>) -> Self {
+        Self { logs: Table::new(capacity), unreported: Mutex::default(), wake }
     }
 
     /// Counts a denial, and says whether it earns the ban. `None` if one has just been
@@ -97,7 +100,7 @@ impl DenialCounts {
     }
 
     /// Starts the count again for a client that is banned already.
-    pub(super) fn restart(&self, id: BucketId, now: Timestamp) {
+    pub(crate) fn restart(&self, id: BucketId, now: Timestamp) {
         if self.logs.read(id, |log| !log.entries.is_empty()) == Some(true) {
             self.logs
                 .with(id, now, |shard| shard.edit(id, Log::default, |log| log.entries.clear()));
@@ -105,31 +108,37 @@ impl DenialCounts {
     }
 
     pub(crate) fn forget(&self, id: BucketId, now: Timestamp) {
-        self.untold.lock().swap_remove(&id);
+        self.unreported.lock().swap_remove(&id);
         self.logs.with(id, now, |shard| shard.edit(id, Log::default, |log| *log = Log::default()));
     }
 
     /// Keeps denials until Redis is told. Says whether there was room.
-    pub(super) fn keep(&self, id: BucketId, denials: Untold) -> bool {
-        let mut untold = self.untold.lock();
-        if let Some(earlier) = untold.get_mut(&id) {
+    pub(super) fn keep(&self, id: BucketId, denials: Unreported) -> bool {
+        let mut unreported = self.unreported.lock();
+        if let Some(earlier) = unreported.get_mut(&id) {
             earlier.count = earlier.count.saturating_add(denials.count);
             if !earlier.is_earned {
-                *earlier = Untold { count: earlier.count, ..denials };
+                *earlier = Unreported { count: earlier.count, ..denials };
             }
-        } else if untold.len() < MOST_UNTOLD {
-            untold.insert(id, denials);
-            self.added.notify_one();
+        } else if unreported.len() < MOST_UNREPORTED {
+            unreported.insert(id, denials);
+            if unreported.len() == 1 {
+                self.wake.notify_one();
+            }
         } else {
             return false;
         }
         true
     }
 
+    pub(crate) fn has_unreported(&self) -> bool {
+        !self.unreported.lock().is_empty()
+    }
+
     /// The oldest that are kept.
-    pub(super) fn take_untold(&self, most: usize) -> Vec<Untold> {
-        let mut untold = self.untold.lock();
-        let count = most.min(untold.len());
-        untold.drain(..count).map(|(_, denials)| denials).collect()
+    pub(super) fn take_unreported(&self, most: usize) -> Vec<Unreported> {
+        let mut unreported = self.unreported.lock();
+        let count = most.min(unreported.len());
+        unreported.drain(..count).map(|(_, denials)| denials).collect()
     }
 }

@@ -11,10 +11,11 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    bucket::{Action, MAX_DEBT, Op, Timestamp},
+    bucket::{MAX_DEBT, Timestamp},
     limiter::{
         backend::Backend,
         check::{input::Check, outcome::Outcome},
+        outbox::queue::Urgency,
     },
     store::ClientId,
 };
@@ -73,11 +74,7 @@ impl Estimate {
         let bucket = &self.check.bucket;
         let returnable = taken.min(self.check.cost);
         if cost > taken {
-            // As a report, which a store knows to be of a quota that may be out of date.
-            let up_to = bucket.quota.ceiling();
-            let report = Action::Report { credit: 0, up_to, until: Timestamp::NEVER };
-            let charge = Op::new(bucket.quota, report, cost - taken);
-            drop(backend.charge(self.client, bucket, charge, now));
+            backend.charge(self.client, bucket, cost - taken, Urgency::Now, now);
         } else if cost < returnable {
             let unused = Check { cost: returnable - cost, ..unused };
             backend.refund(self.client, &unused, &self.outcome, now);

@@ -10,7 +10,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::summary::{Denials, MOST_CLIENTS, Summary};
 use crate::{
@@ -35,8 +34,6 @@ thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
 pub(crate) struct Tally {
     stripes: [Padded; STRIPES],
     minutes: Mutex<BTreeMap<u64, Minute>>,
-    /// A stripe that was empty is so no longer.
-    pub(crate) counted: Notify,
 }
 
 #[derive(Default)]
@@ -104,7 +101,6 @@ impl Tally {
             let time = skew.to_theirs(now);
             stripe.minute = time.window(Micros::MINUTE);
             stripe.minute_ends = now + (Micros::MINUTE - time.into_window(Micros::MINUTE));
-            self.counted.notify_one();
         }
         let label = check.label().map(Box::from);
         let denials = Denials { identity: check.bucket.identity, label, count: 1 };
@@ -131,6 +127,12 @@ impl Tally {
 
     fn gather(&self) {
         self.stripes.iter().for_each(|stripe| self.empty(&mut stripe.0.lock()));
+    }
+
+    /// Whether Redis lacks something.
+    pub(crate) fn has_news(&self) -> bool {
+        self.gather();
+        self.minutes.lock().values().any(|minute| minute.edition > minute.published)
     }
 
     /// The minutes that count at `time`: all, or those that Redis lacks something of.
