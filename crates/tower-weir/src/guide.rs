@@ -90,7 +90,7 @@
 //! # 5. Decide what an outage means
 //!
 //! When Redis has not answered within the [`timeout`](LimiterBuilder::timeout), each limit's
-//! [`Fallback`] decides, and Redis hears later what was spent. [`Limiter::health`], a `tracing`
+//! [`Fallback`] decides, and Redis is told later what was spent. [`Limiter::health`], a `tracing`
 //! warning and the metrics say when that happens. To test it, build with
 //! [`redis_down`](LimiterBuilder::redis_down). That and [`Limiter::in_memory`] follow
 //! `tokio::time::pause`.

@@ -94,7 +94,10 @@ pub(crate) fn describe() {
         metrics::describe_gauge!("weir_breaker_open", "1 while a Redis node is not being asked.");
         metrics::describe_counter!("weir_bans_total", "Bans that this process has started.");
         metrics::describe_counter!("weir_blocked_total", "Denials of clients with a block.");
-        metrics::describe_gauge!("weir_owed_tokens", "Tokens spent that Redis has not heard of.");
+        metrics::describe_gauge!(
+            "weir_owed_tokens",
+            "Tokens spent that Redis has not acknowledged."
+        );
         metrics::describe_gauge!("weir_local_buckets", "Buckets held in this process.");
     }
 }

@@ -56,7 +56,13 @@ pub(crate) fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
 }
 
 pub(crate) async fn connect(limiter: &Limiter) {
-    if let Err(error) = limiter.ready(REDIS_AT_START).await {
+    let outcome = limiter.ready(REDIS_AT_START).await;
+    if outcome.is_err() && limiter.health().is_loading_rules() {
+        // Without them it would serve blocked clients. The reading ends if Redis goes down.
+        tracing::info!("waiting for the overrides and blocks");
+        while limiter.health_changed().await.is_loading_rules() {}
+    }
+    if let Some(error) = outcome.err().filter(|_| !limiter.health().is_healthy()) {
         tracing::warn!(cause = %error, "starting without Redis");
     }
 }

@@ -2,25 +2,21 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use super::{
-    backend::Backend,
     bucket::Bucket,
-    cache::dues::Pause,
     check::{
         decision::Decision,
         input::Check,
         outcome::{Outcome, Status},
     },
     handle::Limiter,
-    payer,
+    outbox::queue::Urgency,
 };
-use crate::bucket::{Action, Level, MAX_DEBT, MAX_PERIOD, Micros, Op};
+use crate::bucket::{Level, MAX_PERIOD, Micros};
 
 impl Limiter {
     /// Takes `cost` tokens even if that leaves the bucket in debt, for a cost
-    /// known only afterwards. If Redis does not answer, it is told later.
+    /// known only afterwards. It counts exactly once, also if Redis is slow or away.
     ///
     /// ```
     /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
@@ -35,16 +31,13 @@ impl Limiter {
     pub async fn charge(&self, bucket: &Bucket, cost: u64) {
         let (core, now) = (&self.core, self.core.clock.now());
         let bucket = &core.overridden(bucket);
-        core.instances.note_use(bucket.fallback, now);
-        let charge = Op::new(bucket.quota, Action::Charge, cost.min(MAX_DEBT));
-        let sent = core.backend.charge(core.client(bucket), bucket, charge, now);
-        if let Some((redis, sent)) = core.backend.redis().zip(sent) {
-            let _ = redis.wait("charge", sent).await;
-        }
+        core.records.instances.note_use(bucket.fallback, now);
+        core.backend.charge(core.client(bucket), bucket, cost, Urgency::Now, now);
+        core.backend.settle("charge", core.client(bucket), bucket).await;
     }
 
     /// Gives a decision's tokens back, without waiting. A program that is about to
-    /// exit must [`flush`](Self::flush) for Redis to hear of it.
+    /// exit must [`flush`](Self::flush) for it to reach Redis.
     ///
     /// It does nothing for a denial, a second time, or once the bucket has had
     /// the time to refill from empty.
@@ -91,7 +84,7 @@ impl Limiter {
         // As if the store had given them just now, so that they lapse with this window.
         let taken_now = Level::full(core.backend.skew().to_theirs(now));
         let outcome = Outcome::declared(Status::Taken, core.backend.own_source(), taken_now);
-        core.backend.give_back(core.client(bucket), &check, &outcome, now);
+        core.backend.refund(core.client(&check.bucket), &check, &outcome, now);
     }
 
     /// Lets nothing be taken from a bucket for `duration` (366 days at most), on any
@@ -114,21 +107,7 @@ impl Limiter {
     pub async fn pause(&self, bucket: &Bucket, duration: Duration) {
         let bucket = &self.core.overridden(bucket);
         let (client, now) = (self.core.client(bucket), self.core.clock.now());
-        let pause =
-            Pause { quota: bucket.quota, until: now + Micros::of(duration).min(MAX_PERIOD) };
-        match &self.core.backend {
-            _ if !bucket.has_tokens() || duration.is_zero() => {}
-            Backend::Memory(store) => {
-                _ = store.run_one(client.bucket(&bucket.name), &pause.op(now), now)
-            }
-            Backend::Redis(redis) => {
-                let payee = redis.payee(client, bucket);
-                redis.ledger.owe_pause(&payee, pause, now);
-                if !redis.store.is_down(&payee.digest) {
-                    let paid = redis.wait("pause", payer::pay(redis, &[payee.id()]));
-                    let _ = timeout(redis.timeout, paid).await;
-                }
-            }
-        }
+        self.core.backend.pause(client, bucket, Micros::of(duration).min(MAX_PERIOD), now, now);
+        self.core.backend.settle("pause", client, bucket).await;
     }
 }

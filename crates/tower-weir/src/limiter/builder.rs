@@ -11,13 +11,17 @@ use super::{
 #[cfg(feature = "tls")]
 use crate::store::redis::{Tls, TlsSettings};
 use crate::{
-    ConfigError, Credentials,
+    ConfigError, Credentials, StoreError,
+    error::Fault,
     store::{
-        Board, ClientIds, Clock, DownStore, Keys,
-        redis::{Connector, CredentialSource, RedisStore, Settings, Target},
+        Board, ClientIds, Clock, Keys,
+        redis::{Connector, CredentialSource, Settings, Target},
     },
     telemetry,
 };
+
+/// The address of the Redis that is down for good. It is never connected to.
+const REDIS_DOWN: &str = "redis-down";
 
 impl Limiter {
     /// A limiter on a Redis server, or on the Cluster that it is a node of.
@@ -158,7 +162,7 @@ impl LimiterBuilder {
     }
 
     /// The most buckets held in this process, 100,000 by default. Beyond it the
-    /// fullest are forgotten. While Redis is away, as many again can be owed to it.
+    /// fullest are forgotten. While Redis is away, twice as many can have writes waiting for it.
     pub fn local_capacity(mut self, buckets: usize) -> Self {
         self.local_capacity = buckets;
         self
@@ -250,21 +254,17 @@ impl LimiterBuilder {
             local_capacity: self.local_capacity,
             max_waiters: self.max_waiters,
         };
-        let (timeout, is_redis_down) = (self.timeout, self.is_redis_down);
-        let core = match self.into_connector()? {
-            _ if is_redis_down => {
-                let store = Box::new(DownStore::new(&setup.board));
-                Core::shared(setup, timeout, timeout, |_, _| store)
-            }
-            None => Core::in_memory(setup),
-            Some(connector) => {
-                let (keys, clock, patience) = (setup.keys.clone(), setup.clock, connector.timeout);
-                let settings = Settings { connector, timeout, board: setup.board.clone(), clock };
-                Core::shared(setup, timeout, patience, |observer, companion| {
-                    Box::new(RedisStore::new(settings, keys, clock, observer, companion))
-                })
-            }
-        };
+        let (timeout, is_redis_down, board) =
+            (self.timeout, self.is_redis_down, setup.board.clone());
+        let settings = |connector| Settings { connector, timeout, board: board.clone(), clock };
+        let core = Core::new(setup, self.into_connector()?.map(settings));
+        if let Some(redis) = core.backend.redis().filter(|_| is_redis_down) {
+            let cause =
+                StoreError::new(Fault::Connection, "the limiter was built with `redis_down`");
+            board.track([REDIS_DOWN.to_owned()]);
+            board.report(REDIS_DOWN, Err(cause.clone()));
+            redis.stop(cause);
+        }
         telemetry::describe();
         Ok(Limiter::new(core))
     }
@@ -296,7 +296,8 @@ impl LimiterBuilder {
     }
 
     fn into_connector(self) -> Result<Option<Connector>, ConfigError> {
-        let Some(urls) = &self.urls else { return Ok(None) };
+        let stand_in = self.is_redis_down.then(|| vec![format!("redis://{REDIS_DOWN}")]);
+        let Some(urls) = self.urls.as_ref().or(stand_in.as_ref()) else { return Ok(None) };
         let target = Target::parse(urls)?;
         #[cfg(not(feature = "tls"))]
         if target.tls {

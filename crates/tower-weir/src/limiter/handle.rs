@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
+    background,
     bucket::Bucket,
     check::{
         decision::{Decision, DecisionList},
@@ -25,11 +26,10 @@ use super::{
     },
     core::Core,
     identity::Identity,
-    payer,
-    rules::ban_reporter,
+    rules::refresh,
     usage::publisher,
 };
-use crate::{Health, StoreError, error::Fault, telemetry::redis_span};
+use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
 
 /// Takes tokens from buckets, in Redis or in memory.
 ///
@@ -78,7 +78,7 @@ impl Limiter {
         };
         let mut admission = Admission::new(&self.core);
         admission.take_up(undecided);
-        if let Some(decision) = admission.finish_seated().await {
+        if let Some(decision) = admission.finish_shared().await {
             return decision;
         }
         let mut decisions = DecisionList::new();
@@ -153,29 +153,34 @@ impl Limiter {
     ///
     /// # Errors
     ///
-    /// At once for wrong credentials or permissions, or else after `within`. The
-    /// limiter goes on trying either way.
+    /// At once for wrong credentials or permissions, or else after `within`, also if only
+    /// the rules are still [being read](Health::is_loading_rules). The limiter goes on trying either way.
     pub async fn ready(&self, within: Duration) -> Result<(), StoreError> {
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
-        self.core.instances.note_limiting(self.core.clock.now());
-        redis.store.start()?;
+        self.core.records.instances.note_limiting(self.core.clock.now());
+        redis.start()?;
         let started = Instant::now();
         let hopeless = |error: StoreError| matches!(error.fault, Fault::Auth | Fault::NoPerm);
         let settled =
             |health: &Health| health.all_up() || health.node_error().is_some_and(hopeless);
         let mut health = self.core.board.subscribe();
         let _ = timeout(within, health.wait_for(settled)).instrument(redis_span("ready")).await;
-        if health.borrow().all_up() {
-            // Requests try again if this fails, and limiting does not depend on it.
-            let _ = timeout(within.saturating_sub(started.elapsed()), self.refresh_rules()).await;
-            return Ok(());
-        }
-        let late =
-            || StoreError::new(Fault::Timeout, format!("Redis is not ready after {within:?}"));
-        Err(self.node_error().unwrap_or_else(late))
+        let (is_up, left) = (health.borrow().all_up(), within.saturating_sub(started.elapsed()));
+        // A Redis that is too far for requests still has rules for them.
+        let has_rules = redis.connection(&Digest::FLEET).is_some();
+        let is_loading =
+            has_rules && !refresh::load(&self.core.records.rulebook, redis, left).await;
+        let cause = match (is_up, is_loading) {
+            (true, false) => return Ok(()),
+            (true, true) => {
+                format!("the overrides and blocks are still being read after {within:?}")
+            }
+            (false, _) => format!("Redis is not ready after {within:?}"),
+        };
+        Err(self.core.board.node_error().unwrap_or_else(|| StoreError::new(Fault::Timeout, cause)))
     }
 
-    /// Waits until Redis has heard of all that this process owes it: refunds,
+    /// Waits until Redis has all that this process has yet to send: refunds,
     /// charges, settlements, freed places, overdrafts, and what the fallback admitted. Call it before the process
     /// exits, once its requests have ended. A [`Reservation`](crate::Reservation) that is
     /// still alive is settled at the last cost that was set.
@@ -203,45 +208,31 @@ impl Limiter {
     ///
     /// # Errors
     ///
-    /// If something is still owed after `within`. The limiter goes on trying.
+    /// If something is still unsent after `within`. The limiter goes on trying.
     pub async fn flush(&self, within: Duration) -> Result<(), StoreError> {
         self.core.estimates.settle_all(&self.core.backend, self.core.clock.now());
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
-        redis.store.start()?;
-        let (started, instances) = (Instant::now(), &self.core.instances);
-        let pay = async {
-            while ban_reporter::tell_some(&self.core.denial_counts, redis).await {}
-            payer::flush(redis).await;
-        };
-        let pay = timeout(within, pay).instrument(redis_span("flush"));
-        let publish = timeout(within, publisher::publish(&self.core.tally, redis));
-        let (paid, ..) =
-            tokio::join!(biased; pay, publish, timeout(within, instances.leave(redis)));
+        redis.start()?;
+        let (started, records) = (Instant::now(), &self.core.records);
+        let send =
+            timeout(within, background::flush(redis, records)).instrument(redis_span("flush"));
+        let publish = timeout(within, publisher::publish(&records.tally, redis));
+        let (sent, ..) =
+            tokio::join!(biased; send, publish, timeout(within, records.instances.leave(redis)));
         // Redis may have come back meanwhile.
-        let _ = timeout(within.saturating_sub(started.elapsed()), instances.leave(redis)).await;
-        paid.map_err(|_| {
-            let late = format!("Redis has not heard of all that was spent after {within:?}");
-            self.node_error().unwrap_or_else(|| StoreError::new(Fault::Timeout, late))
+        let _ =
+            timeout(within.saturating_sub(started.elapsed()), records.instances.leave(redis)).await;
+        sent.map_err(|_| {
+            let late = format!("Redis does not have all that was spent after {within:?}");
+            self.core.board.node_error().unwrap_or_else(|| StoreError::new(Fault::Timeout, late))
         })
-    }
-
-    pub(super) fn node_error(&self) -> Option<StoreError> {
-        self.core.board.subscribe().borrow().node_error()
-    }
-
-    /// A call that fails because a node is down is best told by what is wrong with the node.
-    pub(super) fn explained(&self, error: StoreError) -> StoreError {
-        match error.fault {
-            Fault::Connection | Fault::Timeout => self.node_error().unwrap_or(error),
-            _ => error,
-        }
     }
 
     /// Has this process [count the instances](Health::instances) from now on, so that
     /// [`Fallback::Split`](crate::Fallback::Split) knows its share even if an outage comes before
     /// the first check. A layer that has such a limit does this itself.
     pub fn count_instances(&self) {
-        self.core.instances.note_split();
+        self.core.records.instances.note_split();
     }
 
     /// The state of each Redis primary, now.
@@ -256,7 +247,7 @@ impl Limiter {
     pub async fn health_changed(&self) -> Health {
         let seen = self.health_seen.load(Ordering::Relaxed);
         if let Some(redis) = self.core.backend.redis() {
-            let _ = redis.store.start();
+            let _ = redis.start();
         }
         let _ = self.core.board.subscribe().wait_for(|health| health.version != seen).await;
         self.health()

@@ -10,12 +10,12 @@ use super::{
         outcome::{Outcome, Status},
     },
     handle::Limiter,
-    payer,
+    outbox::flusher,
     rules::refresh,
 };
 use crate::{
     Source, StoreError,
-    bucket::{Action, Level, Micros, Op, Quota},
+    bucket::{Action, Level, Op, Quota},
     store::{Group, scripts::bans},
 };
 
@@ -74,17 +74,18 @@ impl Limiter {
             let apply_rules = || -> (Vec<Bucket>, Vec<bool>) {
                 let apply = |mut bucket| {
                     let is_blocked =
-                        core.rulebook.apply_to(&mut bucket, &core.keys, core.clock.now());
+                        core.records.rulebook.apply_to(&mut bucket, &core.keys, core.clock.now());
                     (bucket, is_blocked)
                 };
                 buckets.iter().cloned().map(apply).unzip()
             };
             let came_at = core.clock.now();
-            let rules_are_stale = refresh::tend(&core.rulebook, core.backend.redis(), came_at);
+            let rules_are_stale =
+                refresh::tend(&core.records.rulebook, core.backend.redis(), came_at);
             let (mut ruled, mut blocked) = apply_rules();
             let mut outcomes = self.look_at(&ruled).await?;
             if rules_are_stale {
-                core.rulebook.until_trusted(came_at).await;
+                core.records.rulebook.freshness().until_trusted(came_at).await;
                 let asked = ruled;
                 (ruled, blocked) = apply_rules();
                 if !asked.iter().map(Bucket::quota).eq(ruled.iter().map(Bucket::quota)) {
@@ -100,12 +101,14 @@ impl Limiter {
     }
 
     /// What a check of one token would find in each bucket, with no regard to the rules.
-    pub(super) async fn look_at(&self, buckets: &[Bucket]) -> Result<Vec<Outcome>, StoreError> {
+    async fn look_at(&self, buckets: &[Bucket]) -> Result<Vec<Outcome>, StoreError> {
         // A rate of 0 has no level.
         let is_stored = |bucket: &&Bucket| bucket.quota.tokens > 0;
-        let look = |quota| Op::new(quota, Action::Take { max_wait: Micros::ZERO }, 0);
-        let looks: Vec<_> =
-            buckets.iter().filter(is_stored).map(|bucket| (bucket, look(bucket.quota))).collect();
+        let looks: Vec<_> = buckets
+            .iter()
+            .filter(is_stored)
+            .map(|bucket| (bucket, Op::take(bucket.quota, 0)))
+            .collect();
         let (source, levels) = self.administer("inspect", &looks).await?;
         let mut levels = levels.into_iter();
         let outcome = |bucket: &Bucket| {
@@ -116,7 +119,7 @@ impl Limiter {
         Ok(buckets.iter().map(outcome).collect())
     }
 
-    /// Fills a bucket, and ends its pause or ban. Other instances see that within a second.
+    /// Fills a bucket under every quota, and ends its pause or ban. Other instances see that within a second.
     ///
     /// Of a concurrent quota it frees the places in Redis. Requests that are still in flight
     /// take theirs again when their leases are renewed.
@@ -136,23 +139,34 @@ impl Limiter {
     ///
     /// If Redis does not answer.
     pub async fn reset(&self, bucket: &Bucket) -> Result<(), StoreError> {
-        let bucket = &self.core.identified(bucket);
-        self.core
-            .denial_counts
-            .forget(self.core.client(bucket).bucket(&bucket.name), self.core.clock.now());
-        // Its own may have a rate of 0, which no store can work with.
-        let any_quota =
-            if bucket.quota.is_concurrent() { Quota::concurrent(1) } else { Quota::per_second(1) };
-        self.administer("reset", &[(bucket, Op::new(any_quota, Action::Reset, 0))]).await?;
-        if let Some(redis) = self.core.backend.redis().filter(|_| bucket.has_tokens()) {
-            // The denials towards a ban. The bucket is full whether or not this works.
-            let forget = bans::resume(redis.digest(bucket), &bucket.name, redis.redis_time());
-            let _ = redis.await_script(forget).await;
-        }
-        Ok(())
+        self.lift(bucket, Action::Reset).await
     }
 
-    /// Runs operations on the real store, and gives the levels that they found.
+    /// Resets or resumes a bucket, and forgets the denials that count towards a ban.
+    pub(crate) async fn lift(&self, bucket: &Bucket, action: Action) -> Result<(), StoreError> {
+        let (core, bucket) = (&self.core, &self.core.identified(bucket));
+        core.records
+            .denial_counts
+            .forget(core.client(bucket).bucket(&bucket.name), core.clock.now());
+        // Its own may have a rate of 0, which no store can work with.
+        let quota = match bucket.quota.is_concurrent() {
+            true if action == Action::Resume => return Ok(()),
+            true => Quota::concurrent(1),
+            false if bucket.has_tokens() => bucket.quota,
+            false => Quota::per_second(1),
+        };
+        self.administer("reset", &[(bucket, Op::new(quota, action, 0))]).await?;
+        match core.backend.redis().filter(|_| !quota.is_concurrent()) {
+            Some(redis) => {
+                let forget =
+                    redis.run_script(bans::forget_denials(redis.digest(bucket), &bucket.name));
+                redis.command("script", forget).await.map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Runs operations on the real store, and gives the levels that they left.
     async fn administer(
         &self,
         purpose: &'static str,
@@ -163,33 +177,31 @@ impl Limiter {
         let redis = match &core.backend {
             Backend::Memory(store) => {
                 let run = |(bucket, op): &(&Bucket, Op)| match op.quota.is_concurrent() {
-                    true => {
-                        Level::full(core.clock.now()).with_used(core.holders.holding(id(bucket)))
-                    }
+                    true => Level::full(core.clock.now())
+                        .with_used(core.records.holders.holding(id(bucket))),
                     false => store.run_one(id(bucket), op, core.clock.now()).0,
                 };
                 return Ok((Source::Memory, ops.iter().map(run).collect()));
             }
             Backend::Redis(redis) => redis,
         };
-        // What is owed goes first, so that it is seen, and cannot undo a reset.
-        drop(payer::pay(redis, &ops.iter().map(|(bucket, _)| id(bucket)).collect::<Vec<_>>()));
-        let groups = ops.iter().map(|(bucket, op)| {
-            // The ledger has no account for places.
-            let observed = (!op.quota.is_concurrent()).then(|| core.client(bucket));
-            Group::of_one(redis.digest(bucket), observed, bucket.name.clone(), *op)
-        });
-        let tickets = redis.store.submit_together(groups.collect(), 2 * redis.patience);
-        let hear_all = async {
+        let run_all = async {
+            // The outbox goes first, so that it is seen, and cannot undo a reset.
+            flusher::send_all_ahead(
+                redis,
+                &ops.iter().map(|(bucket, _)| id(bucket)).collect::<Vec<_>>(),
+            );
+            let groups = ops.iter().map(|(bucket, op)| {
+                // The cache has nothing on places.
+                let observed = (!op.quota.is_concurrent()).then(|| core.client(bucket));
+                Group::of_one(redis.digest(bucket), observed, bucket.name.clone(), *op)
+            });
             let mut levels = Vec::new();
-            for ticket in tickets {
-                levels.push(ticket.await.in_time()?.found[0]);
+            for ticket in redis.submit_patiently(groups.collect()) {
+                levels.push(ticket.await.in_time()?.levels[0]);
             }
-            Ok(levels)
+            Ok((Source::Redis, levels))
         };
-        match redis.wait(purpose, hear_all).await.and_then(|heard| heard) {
-            Ok(levels) => Ok((Source::Redis, levels)),
-            Err(error) => Err(self.node_error().unwrap_or(error)),
-        }
+        redis.command(purpose, run_all).await
     }
 }

@@ -10,10 +10,7 @@
 //! Counting costs four commands a second, and some services bill for each. So a limiter
 //! that has no `split` limit takes part only while its requests come steadily.
 
-use std::{
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -24,7 +21,6 @@ use crate::{
 };
 
 const WINDOW: Micros = Micros::SECOND.times(4);
-const TICK: Duration = Duration::from_millis(500);
 /// A process that limits for less than this is a job, and takes no share from the servers.
 const PROBATION: Micros = Micros::SECOND;
 /// After this many readings in a row, every instance has had the time to be counted.
@@ -50,10 +46,33 @@ pub(crate) struct InstanceCount {
     counted_in: Mutex<Option<Timestamp>>,
 }
 
+/// The reading loop's state for the count. It ticks twice a second.
+#[derive(Default)]
+pub(crate) struct Counter {
+    tally: Tally,
+    busy_ticks: u32,
+}
+
+impl Counter {
+    pub(crate) async fn tick(&mut self, redis: &RedisBackend, count: &InstanceCount) {
+        let was_asked = count.was_asked.swap(false, Relaxed);
+        self.busy_ticks = if was_asked { self.busy_ticks.saturating_add(1) } else { 0 };
+        let (has_split, is_steady) = (count.has_split.load(Relaxed), self.busy_ticks >= STEADY);
+        redis.board().set_in_use(has_split || is_steady);
+        let is_of_interest = has_split || (is_steady && !redis.board().instances_are_fixed());
+        let takes_part = is_of_interest && count.limiting_since.load(Relaxed) != 0;
+        let reading = if takes_part { count.take_part(redis).await } else { None };
+        match reading {
+            Some(reading) => redis.board().count_instances(self.tally.record(reading)),
+            None => self.tally.interrupt(),
+        }
+    }
+}
+
 impl InstanceCount {
     /// A limiter that only inspects is no instance.
     #[inline]
-    pub(super) fn note_limiting(&self, now: Timestamp) {
+    pub(crate) fn note_limiting(&self, now: Timestamp) {
         if self.limiting_since.load(Relaxed) == 0 {
             self.limiting_since.store(now.0, Relaxed);
         }
@@ -61,7 +80,7 @@ impl InstanceCount {
 
     /// Notes a call on a bucket with this fallback.
     #[inline]
-    pub(super) fn note_use(&self, fallback: Fallback, now: Timestamp) {
+    pub(crate) fn note_use(&self, fallback: Fallback, now: Timestamp) {
         self.note_limiting(now);
         raise(&self.was_asked);
         if fallback == Fallback::Split {
@@ -73,29 +92,10 @@ impl InstanceCount {
         raise(&self.has_split);
     }
 
-    pub(super) async fn run(&self, redis: &RedisBackend) {
-        let mut tally = Tally::default();
-        let mut busy_ticks: u32 = 0;
-        loop {
-            let was_asked = self.was_asked.swap(false, Relaxed);
-            busy_ticks = if was_asked { busy_ticks.saturating_add(1) } else { 0 };
-            let (has_split, is_steady) = (self.has_split.load(Relaxed), busy_ticks >= STEADY);
-            redis.board.set_in_use(has_split || is_steady);
-            let is_of_interest = has_split || (is_steady && !redis.board.instances_are_fixed());
-            let takes_part = is_of_interest && self.limiting_since.load(Relaxed) != 0;
-            let reading = if takes_part { self.take_part(redis).await } else { None };
-            match reading {
-                Some(reading) => redis.board.count_instances(tally.record(reading)),
-                None => tally.interrupt(),
-            }
-            tokio::time::sleep(TICK).await;
-        }
-    }
-
     async fn take_part(&self, redis: &RedisBackend) -> Option<Reading> {
         let reading = call(redis, LOOK, LOOK).await?;
         let since = self.limiting_since.load(Relaxed);
-        if since == 0 || redis.clock.now() < Timestamp(since) + PROBATION {
+        if since == 0 || redis.now() < Timestamp(since) + PROBATION {
             return Some(Reading { is_counted: false, ..reading });
         }
         let window = window_start(reading.present.at);
@@ -113,14 +113,15 @@ impl InstanceCount {
 
     /// Takes this instance off the count, until it limits again. While the counters'
     /// primary is down, it only stops taking part, and can be called again.
-    pub(super) async fn leave(&self, redis: &RedisBackend) {
+    pub(crate) async fn leave(&self, redis: &RedisBackend) {
         self.limiting_since.store(0, Relaxed);
-        if redis.store.is_down(&Digest::FLEET) {
+        if !redis.is_reachable(&Digest::FLEET) {
             return;
         }
         let counted_in = self.counted_in.lock().take();
         if let Some(window) = counted_in {
-            let refund = Action::Refund { until: window + WINDOW - Micros(1), due: None };
+            let until = window + WINDOW - Micros(1);
+            let refund = Action::Refund { taken_at: window, until, due: Timestamp::NEVER };
             call(redis, refund, Action::Charge).await;
         }
     }
@@ -153,8 +154,7 @@ async fn call(redis: &RedisBackend, on_present: Action, on_left: Action) -> Opti
     // Apart, since two keys cannot be asked for together while their slot migrates.
     let run = async |name, op: Op| {
         let group = Group::of_one(Digest::FLEET, None, Name::unchecked(name), op);
-        let reply = redis.run(group, redis.patience).await.ok()?;
-        Some(op.applied(reply.found[0], 1))
+        Some(redis.run(group).await.ok()?.levels[0])
     };
     let calls = futures_util::future::join(run("~instances", on_present), run("~left", on_left));
     let (present, left) = calls.await;

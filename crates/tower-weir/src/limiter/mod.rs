@@ -1,15 +1,21 @@
 //! From checks to decisions: which store is asked, how long it is waited for, and
 //! what happens when it does not answer. Knows nothing of HTTP.
 //!
-//! The `handle` is the public face of the `core`, whose `books` are in memory or
-//! `redis`. An `admission` takes one request's checks through them. What Redis
-//! said and is owed stands in the `ledger`; `settlement` writes debts there, and
-//! the `payer` pays them. An `overdraft` admits ahead of Redis, and a `party` shares a call.
-//! Requests in flight are counted apart, in `places`. `fleet` has
-//! overrides, blocks, bans and the record of who was denied.
+//! The `handle` is the public face of the `core`, whose `backend` is memory or Redis. Each folder
+//! is one concept:
+//!
+//! - `check` takes a request's checks to their decisions;
+//! - `cache` has what Redis last said;
+//! - `outbox` has what Redis has yet to be sent;
+//! - `waiting` is for requests that wait for tokens, and `permits` for requests in flight;
+//! - `rules` has overrides, blocks and bans;
+//! - `usage` has true costs, and who was denied.
+//!
+//! In the `background`, one loop writes to Redis and one reads.
 
 mod adjusting;
 mod backend;
+mod background;
 mod bare_quotas;
 mod bucket;
 mod builder;
@@ -20,12 +26,10 @@ mod handle;
 mod identity;
 mod inspecting;
 mod instance_count;
-mod overdraft;
-mod payer;
+mod outbox;
 mod permits;
 mod redis_backend;
 mod rules;
-mod settlement;
 mod usage;
 mod waiting;
 

@@ -111,10 +111,6 @@ fn confirm(
         report +=
             &format!("note: the client is banned for {} more; `reset` ends that.\n", time(left));
     }
-    let (standing, now) = (target.bucket.quota(), level.bucket().quota());
-    if standing.is_windowed() && now.period() < standing.period() {
-        report += "note: this rate refills the bucket, so the use in the limit's own window is forgotten.\n";
-    }
     if target.is_shadow {
         report += "note: the limit is a shadow, so it denies nobody.\n";
     }
