@@ -103,7 +103,7 @@ async fn the_samples_variables_are_the_whole_set_up() {
     ]
     .concat();
     assert!(
-        keys.iter().any(|key| key.ends_with("app.user"))
+        keys.iter().any(|key| key.ends_with("app.user~2"))
             && !seen.contains(SECRET)
             && !seen.contains("p@ss"),
         "{seen}"
@@ -182,8 +182,11 @@ async fn an_operator_finds_raises_and_blocks_a_descriptor() {
     let digest = top()[0]["digest"].as_str().unwrap().to_owned();
     command(&format!("override app.user --digest {digest} --rate 15/day --for 1h"));
     command(&format!("block app.user user=bob --for 1h {rules}"));
-    let shown = command(&format!("inspect app.user user={SECRET} {rules}"));
-    assert!(shown.contains(&digest) && shown.contains("remaining: 5\n"), "{shown}");
+    eventually("the denials have counted", async || {
+        let shown = command(&format!("inspect app.user user={SECRET} {rules}"));
+        shown.contains(&digest) && shown.contains("remaining: 5\n")
+    })
+    .await;
     for service in &services {
         eventually("it is blocked", async || {
             call(service, "bob").send().await.unwrap().text().await.unwrap().contains("OVER_LIMIT")

@@ -93,9 +93,8 @@ async fn in_a_flood_a_customer_is_found_and_raised_and_the_flooder_is_blocked() 
     assert!(set_at.elapsed() >= LENGTH);
     assert_eq!(answers(&gateways, &CUSTOMER).await, [429; 3]);
     assert!(listed(&gateways[0], "rules").is_empty());
-    assert!(
-        succeeds(&gateways[0], &format!("inspect api --digest {customer}")).contains("debt: 0\n")
-    );
+    let shown = succeeds(&gateways[0], &format!("inspect api --digest {customer}"));
+    assert!(!shown.contains("debt: 0\n"), "what it used under the override stays: {shown}");
     floods.iter().for_each(|flood| flood.abort());
 }
 

@@ -30,6 +30,13 @@ impl Port {
         (0..1_000).find_map(|_| reserve(fastrand::u16(12_000..22_000))).expect("a free port")
     }
 
+    /// Listens on it. A process that is being forked may hold the socket that found it free.
+    pub(crate) fn listen(&self) -> TcpListener {
+        let pause = |_: &_| std::thread::sleep(std::time::Duration::from_millis(10));
+        let bind = |_| TcpListener::bind(self.address()).inspect_err(pause).ok();
+        (0..500).find_map(bind).expect("the reserved port")
+    }
+
     /// The port number.
     pub fn number(&self) -> u16 {
         self.number

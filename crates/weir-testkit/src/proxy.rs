@@ -52,7 +52,7 @@ impl Proxy {
         let port = Port::reserve();
         let (state, shared) =
             watch::channel(State { target, fault: Fault::None, disguises: Vec::new() });
-        let listener = std::net::TcpListener::bind(port.address()).expect("the reserved port");
+        let listener = port.listen();
         let (stop, stopped) = oneshot::channel();
         std::thread::spawn(move || {
             listener.set_nonblocking(true)?;

@@ -157,7 +157,7 @@ impl Server {
 
     /// The keys of the limit with this name.
     pub fn buckets(&self, limit: &str) -> Vec<String> {
-        self.query(&["KEYS", &format!("*}}*:{limit}")])
+        self.query(&["KEYS", &format!("*}}*:{limit}~2")])
     }
 
     /// One field of `INFO everything`.

@@ -14,6 +14,7 @@ on_each_deployment!(
     an_idle_instance_restores_them_for_a_new_one,
     use_between_the_loss_and_the_restore_is_kept_on_top,
     an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
+    a_settlement_that_is_the_first_to_find_its_count_lost_still_counts,
 );
 
 const BLOCK: Duration = Duration::from_secs(30 * 86_400);
@@ -155,4 +156,13 @@ async fn an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so(redis: 
     redis.run("ACL SETUSER weir +@all");
     assert!(holds_within(SOON, async || health().await == (true, None)).await);
     assert!(instance(&redis).await.check(&mallory, 1).await.is_blocked());
+}
+
+async fn a_settlement_that_is_the_first_to_find_its_count_lost_still_counts(redis: Deployment) {
+    let (limiter, ada) = (instance(&redis).await, month("ada", 10_000));
+    let estimate = take(&limiter, &ada, 1_000).await;
+    redis.run("FLUSHALL");
+    settle(&limiter, &estimate, 10);
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&instance(&redis).await, &ada).await, 10);
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use tower_weir::{Decision, Limiter};
+use tower_weir::{Check, Decision, Limiter};
 use weir_testkit::{Deployment, Fault, Links, eventually, on_each_deployment};
 
 use crate::support::*;
@@ -20,6 +20,7 @@ on_each_deployment!(
     a_settlement_up_whose_reply_is_lost_counts_once,
     an_overdraft_whose_reply_is_lost_counts_once,
     settlements_over_links_that_keep_breaking_add_up_exactly,
+    a_thousand_refunds_at_once_all_count_though_their_requests_could_have_waited,
 );
 
 #[derive(Clone, Copy)]
@@ -141,4 +142,21 @@ async fn settlements_over_links_that_keep_breaking_add_up_exactly(redis: Deploym
     let observer = instance(&redis).await;
     let spent: Vec<u64> = (0..CLIENTS).map(|n| costs.iter().map(|costs| costs[n]).sum()).collect();
     assert_eq!(join_all(clients.iter().map(|client| used(&observer, client))).await, spent);
+}
+
+async fn a_thousand_refunds_at_once_all_count_though_their_requests_could_have_waited(
+    redis: Deployment,
+) {
+    let (limiter, ada) = (instance(&redis).await, month("ada", 10_000));
+    spend(&limiter, &ada, EARLIER).await;
+    let mut verdicts = Vec::new();
+    for _ in 0..1_000 {
+        verdicts.push(limiter.check_all([Check::new(ada.clone(), 1).max_wait(ms(500))]).await);
+    }
+    assert_eq!(used(&limiter, &ada).await, EARLIER + 1_000);
+    // The last is due by now, however far off this process's idea of Redis's clock is.
+    sleep(ms(100)).await;
+    verdicts.iter().for_each(|verdict| limiter.refund(&verdict.decisions()[0]));
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&limiter, &ada).await, EARLIER);
 }

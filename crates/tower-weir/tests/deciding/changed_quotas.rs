@@ -15,23 +15,23 @@ const DAY: Duration = Duration::from_secs(86_400);
 const DAILY: Quota = Quota::per_day(1_000).windowed();
 
 on_both_stores!(
-    a_lowered_limit_leaves_an_empty_bucket_and_forgets_nothing,
+    a_lowered_limit_denies_until_the_old_one_would_have_refilled,
     a_client_that_waits_as_told_under_a_lowered_limit_gets_the_new_rate,
     the_end_of_a_raise_denies_only_until_midnight,
     debt_from_a_charge_is_still_paid_off_over_several_windows,
 );
 
-async fn a_lowered_limit_leaves_an_empty_bucket_and_forgets_nothing(store: &Store) {
+async fn a_lowered_limit_denies_until_the_old_one_would_have_refilled(store: &Store) {
     let (limiter, started) = (store.limiter().await, Instant::now());
     let [old, new] = [1_000, 10].map(|tokens| bucket("a", Quota::per_hour(tokens)));
     assert!(limiter.check(&old, 600).await.is_allowed());
 
-    let one_token = Duration::from_secs(360);
+    // From 600 down to 9, at the old rate.
+    let refilled = ms(3_600) * 591;
     for _ in 0..3 {
         let wait = limiter.check(&new, 1).await.retry_after().unwrap();
-        // Until the change, the next token came back a hundred times as fast.
-        let least = one_token.saturating_sub(100 * started.elapsed());
-        assert!((least..=one_token).contains(&wait), "told to wait {wait:?}");
+        let least = refilled.saturating_sub(started.elapsed());
+        assert!((least..=refilled).contains(&wait), "told to wait {wait:?}");
     }
 
     let used = used(&limiter, &old).await;
@@ -41,7 +41,7 @@ async fn a_lowered_limit_leaves_an_empty_bucket_and_forgets_nothing(store: &Stor
 
 async fn a_client_that_waits_as_told_under_a_lowered_limit_gets_the_new_rate(store: &Store) {
     let (limiter, started) = (store.limiter().await, Instant::now());
-    assert!(limiter.check(&bucket("a", Quota::per_hour(1_000)), 600).await.is_allowed());
+    assert!(limiter.check(&bucket("a", Quota::per_second(100)), 50).await.is_allowed());
     let lowered = bucket("a", Quota::per_second(2).burst(10));
     let mut total = 0;
     for _ in 0..3 {
@@ -54,7 +54,8 @@ async fn a_client_that_waits_as_told_under_a_lowered_limit_gets_the_new_rate(sto
         assert!(then > 0 || decision.is_allowed(), "it waited {wait:?} for nothing");
         total += then;
     }
-    assert!(total <= refill(lowered.quota(), started.elapsed()), "{total} are admitted");
+    // The old rate may have refilled all of the new burst before the first request.
+    assert!(total <= 10 + refill(lowered.quota(), started.elapsed()), "{total} are admitted");
 }
 
 /// Asserts that `DAILY` denies the client until this long after the next midnight.

@@ -46,7 +46,7 @@ async fn the_names_of_gathered_keys_never_change() {
     let limiter = gathered(server.url(), 6).await;
     assert!(limiter.check(&bucket("ada", stock(5)), 1).await.is_allowed());
     let digest = limiter.digest(&Identity::new("ada"));
-    assert_eq!(server.buckets("api"), [format!("weir:{{49497}}:{digest}:api")]);
+    assert_eq!(server.buckets("api"), [format!("weir:{{49497}}:{digest}:api~2")]);
 }
 
 #[tokio::test]

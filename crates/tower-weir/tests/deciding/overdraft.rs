@@ -240,7 +240,7 @@ fn a_payment_that_is_stuck_on_an_idle_runtime_is_made_again() {
 }
 
 #[tokio::test]
-async fn a_payment_counts_twice_at_most_however_many_replies_are_lost() {
+async fn an_overdraft_counts_once_however_many_replies_are_lost() {
     let server = Server::start();
     let (relay, to_lose) = (Impostor::relay(&server), Arc::new(AtomicU32::new(4)));
     let left = to_lose.clone();
@@ -248,7 +248,7 @@ async fn a_payment_counts_twice_at_most_however_many_replies_are_lost() {
         let (relay, left) = (relay.clone(), left.clone());
         move |words: &Words| {
             let reply = relay(words);
-            let is_lost = words.iter().any(|word| word.ends_with(b":api"))
+            let is_lost = words.iter().any(|word| word.ends_with(b":api~2"))
                 && left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
             reply.filter(|_| !is_lost)
         }
@@ -259,5 +259,5 @@ async fn a_payment_counts_twice_at_most_however_many_replies_are_lost() {
     limiter.flush(PATIENT * 4).await.unwrap();
 
     assert_eq!(to_lose.load(SeqCst), 0);
-    assert_eq!(used(&ready(patient(server.url())).await, &api).await, 18);
+    assert_eq!(used(&ready(patient(server.url())).await, &api).await, 9);
 }

@@ -131,7 +131,7 @@ async fn every_key_of_a_ban_expires() {
     try_often(&limiter, &bucket("banned", Quota::per_hour(1)), 20).await;
     try_often(&limiter, &bucket("denied", Quota::per_hour(1)), 5).await;
     limiter.flush(PATIENT).await.unwrap();
-    assert!(!server.buckets("api~denials").is_empty());
+    assert!(!server.query::<Vec<String>>(&["KEYS", "*:api~denials"]).is_empty());
     for key in server.query::<Vec<String>>(&["KEYS", "*"]) {
         let lives: i64 = server.query(&["TTL", &key]);
         assert!(lives != -1 && lives <= (BAN + HOUR).as_secs() as i64, "{key}: {lives}");

@@ -16,17 +16,17 @@ async fn is_blocked(limiter: &Limiter, bucket: &Bucket) -> bool {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_raise_that_ends_leaves_an_empty_bucket_and_no_debt() {
+async fn a_raise_that_ends_leaves_no_debt_beyond_its_own_refill() {
     let (limiter, ada) = (Limiter::in_memory(), bucket("ada", Quota::per_minute(6)));
-    limiter.set_override(&bucket("ada", stock(1_000)), ms(5_000)).await.unwrap();
+    limiter.set_override(&bucket("ada", Quota::per_minute(1_000)), ms(5_000)).await.unwrap();
     assert_eq!(admitted(&limiter, &ada, 1_100).await, 1_000);
     assert_eq!(admitted(&limiter, &bucket("bob", ada.quota()), 10).await, 6);
 
     advance(ms(5_000)).await;
     assert!(limiter.rules().is_empty());
     assert_eq!(admitted(&limiter, &ada, 10).await, 0);
-    advance(ms(10_000)).await;
-    assert_eq!(admitted(&limiter, &ada, 10).await, 1);
+    advance(ms(55_000)).await;
+    assert_eq!(admitted(&limiter, &ada, 10).await, 6);
 }
 
 #[tokio::test]
@@ -144,26 +144,22 @@ async fn rules_hold_through_an_outage_and_end_in_it() {
 }
 
 #[tokio::test]
-async fn rules_that_redis_has_lost_end_with_a_warning() {
+async fn rules_that_redis_has_lost_are_restored_with_a_warning() {
     let (log, server) = (Log::capture(), Server::start());
-    let (operator, instance) =
-        (ready(patient(server.url())).await, ready(patient(server.url())).await);
-    let (mallory, eve) =
-        (bucket("mallory", Quota::per_second(100_000)), bucket("eve", Quota::per_second(100_000)));
-    operator.block(&mallory, HOUR).await.unwrap();
+    let instance = ready(patient(server.url())).await;
+    let operator = async || ready(patient(server.url())).await;
+    let [mallory, eve] = ["mallory", "eve"].map(|name| bucket(name, Quota::per_second(100_000)));
+    operator().await.block(&mallory, HOUR).await.unwrap();
     eventually("it is blocked", async || is_blocked(&instance, &mallory).await).await;
 
-    server.run("FLUSHALL");
-    eventually("it is let in", async || !is_blocked(&instance, &mallory).await).await;
-    assert_eq!(log.count("has lost its overrides and blocks"), 1);
-
     // A new history that has come as far as the old one is not taken for it.
-    operator.block(&mallory, HOUR).await.unwrap();
-    instance.refresh_rules().await.unwrap();
     server.run("FLUSHALL");
-    operator.block(&eve, HOUR).await.unwrap();
+    operator().await.block(&eve, HOUR).await.unwrap();
     instance.refresh_rules().await.unwrap();
-    assert!(is_blocked(&instance, &eve).await && !is_blocked(&instance, &mallory).await);
+    for limiter in [instance, operator().await] {
+        assert!(is_blocked(&limiter, &eve).await && is_blocked(&limiter, &mallory).await);
+    }
+    assert_eq!(log.count("has lost overrides and blocks"), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -231,4 +227,20 @@ async fn a_rule_that_is_read_late_ends_on_time() {
     tokio::join!(instance.refresh_rules(), mend).0.unwrap();
     let [own, copied] = [operator, instance].map(|limiter| limiter.rules()[0].expires_in());
     assert!(own.abs_diff(copied) < ms(1_000), "{own:?}, {copied:?}");
+}
+
+#[tokio::test]
+async fn rules_are_still_purged_after_their_index_was_evicted() {
+    let server = Server::start();
+    let limiter = ready(patient(server.url())).await;
+    let [short, long, last] = ["a", "b", "c"].map(|name| bucket(name, Quota::per_second(1)));
+    limiter.block(&long, HOUR).await.unwrap();
+    limiter.block(&short, ms(50)).await.unwrap();
+    let key = |end: &str| server.query::<Vec<String>>(&["KEYS", &format!("*{end}")]).remove(0);
+    server.run(&format!("DEL {}", key("~rules:ends")));
+    sleep(ms(100)).await;
+    limiter.block(&last, HOUR).await.unwrap();
+    let fields: Vec<String> = server.query(&["HKEYS", &key("~rules")]);
+    assert_eq!(fields.iter().filter(|field| field.contains(' ')).count(), 2, "{fields:?}");
+    assert_eq!(server.query::<u64>(&["ZCARD", &key("~rules:ends")]), 2);
 }

@@ -63,7 +63,7 @@ async fn a_user_without_time_shares_the_bucket_on_redis_clock() {
     assert!(admitted <= budget + 1.0 && admitted > 60.0, "{admitted} of {budget}");
 
     let slow = bucket("b", Quota::per_hour(1));
-    limiters[0].reset(&quick).await.unwrap();
+    server.run(&format!("DEL {}", server.buckets("api").join(" ")));
     assert!(limiters[0].check(&slow, 0).await.is_allowed());
     assert_eq!(server.buckets("api"), [""; 0], "reading the clock leaves no key");
     assert!(

@@ -162,7 +162,8 @@ async fn a_long_hang_under_load_leaves_no_backlog_to_replay() {
     server.process().thaw();
     until_redis_decides(&limiter).await;
     let late = server.calls("set") - before;
-    assert!(late < 250, "{late} of {sent} ran late");
+    // Three rounds at most left before the breaker opened: a take, a report and a refund for each.
+    assert!(late < 500, "{late} of {sent} ran late");
 }
 
 #[tokio::test]

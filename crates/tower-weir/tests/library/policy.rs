@@ -98,12 +98,18 @@ async fn an_override_beats_a_computed_quota_which_beats_the_limits_own() {
 #[tokio::test(start_paused = true)]
 async fn no_computed_quota_or_cost_panics_or_mints_tokens() {
     let mut rng = fastrand::Rng::with_seed(6);
-    let computed = Limit::new("api", Quota::per_day(5))
-        .quota_from(|request| request.extensions.get().copied())
-        .cost_from(|request| request.extensions.get().copied().unwrap_or(1));
-    let layer = in_memory(policy([computed]));
-    assert_eq!(status(&layer, get("/").extension(5_u64)).await, 200);
-    for _ in 0..3_000 {
+    let computed = || {
+        Limit::new("api", Quota::per_day(5))
+            .quota_from(|request| request.extensions.get().copied())
+            .cost_from(|request| request.extensions.get().copied().unwrap_or(1))
+    };
+    let mut layer = in_memory(policy([computed()]));
+    for round in 0..3_000 {
+        // A bucket keeps four counts, so three other schedules at most may come between.
+        if round % 3 == 0 {
+            layer = in_memory(policy([computed()]));
+            assert_eq!(status(&layer, get("/").extension(5_u64)).await, 200);
+        }
         let windowed = rng.bool();
         let mut any = || rng.u64(..).checked_shr(rng.u32(0..70)).unwrap_or(0);
         let quota = Quota::new(any(), Duration::from_micros(any())).burst(any());

@@ -165,7 +165,8 @@ async fn a_missing_grant_fails_places_alone_and_shows_in_the_health() {
     server.run("ACL SETUSER weir -time");
     let held = take(&limiter, &streams, 2).await;
     assert_eq!((held[1].source(), held[1].remaining()), (Source::Redis, 1));
-    let lives: u64 = server.query(&["PTTL", &server.buckets("api~places")[0]]);
+    let lives: u64 =
+        server.query(&["PTTL", &server.query::<Vec<String>>(&["KEYS", "*:api~places"])[0]]);
     assert!((86_000_000..=86_400_010).contains(&lives), "{lives}");
 }
 

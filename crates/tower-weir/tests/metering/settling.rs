@@ -198,7 +198,9 @@ async fn a_stream_that_ends_after_its_quota_was_raised_cuts_nothing_from_the_cou
             reservation.set_cost(cost);
             drop(reservation);
             limiter.flush(PATIENT).await.unwrap();
-            assert_eq!(remaining(&limiter, &tokens).await, 5_000 - cost, "{client}");
+            // Another period has a count of its own.
+            let shared = if old.period() == raised.period() { cost } else { 0 };
+            assert_eq!(remaining(&limiter, &tokens).await, 5_000 - shared, "{client}");
         }
     }
 }

@@ -144,3 +144,28 @@ async fn a_later_formats_value_is_reported_and_left_alone_and_the_fallback_decid
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_flipped_bit_anywhere_in_a_value_breaks_no_other_bucket() {
+    on_each_deployment(async |scene| {
+        // It has a count, the marks of a pause, and a receipt.
+        let donor = bucket("donor", stock(10));
+        scene.limiter.charge(&donor, 4).await;
+        scene.limiter.pause(&donor, ms(60_000)).await;
+        let (key, mut connection) = scene.key("donor");
+        let value: Vec<u8> = connection.get(key).unwrap();
+        for (index, bit) in (0..value.len()).flat_map(|index| [(index, 0x80), (index, 0x01)]) {
+            let (client, mut damaged) = (format!("{index} {bit}"), value.clone());
+            damaged[index] ^= bit;
+            let (key, mut connection) = scene.key(&client);
+            connection.set::<_, _, ()>(key, damaged).unwrap();
+            let _ = scene.limiter.check(&bucket(&client, stock(10)), 1).await;
+            scene.limiter.charge(&bucket(&client, stock(10)), 1).await;
+            let beside = scene.limiter.check(&bucket(&format!("by {client}"), stock(10)), 1).await;
+            assert_eq!((beside.source(), beside.used()), (Source::Redis, 1), "{client}");
+        }
+        let metrics = scene.metrics.render();
+        assert!(!metrics.contains(r#"kind="other""#), "{metrics}");
+    })
+    .await;
+}

@@ -153,7 +153,7 @@ async fn without_redis_each_rule_has_its_fallback() {
     let limiter = Limiter::builder().redis_down().build().unwrap();
     let service = EnvoyService::new(limiter, rules(&descriptors, &Options::default()));
     assert_eq!(ask(&service, &["a=1", "b=1"]).await, "OK: 0 1");
-    assert_eq!(ask(&service, &["a=1", "b=1", "c=1"]).await, "OVER_LIMIT: over 1 over");
+    assert_eq!(ask(&service, &["a=1", "b=1", "c=1"]).await, "OVER_LIMIT: over 0 over");
 }
 
 #[tokio::test(start_paused = true)]
