@@ -140,8 +140,10 @@ impl<'a> Books<'a> {
 
     /// A charge of one request's cost.
     fn written_later(&self, process: usize, made: Span) -> Entry<'a> {
-        // Promised: overdrawn tokens are sent within a second, and other writes at once.
-        let delay = if self.limit.overdraft > 0 { SECOND } else { SECOND / 2 };
+        // Promised: overdrawn tokens and a counter's denials are sent within a second, and other
+        // writes at once.
+        let may_gather = self.limit.overdraft > 0 || self.highest.is_counter;
+        let delay = if may_gather { SECOND } else { SECOND / 2 };
         let lands = Span::new(made.from, self.run.timing.delivered(process, made.to, delay));
         // It may be counted for when it was made, or for when it arrived.
         let error = self.clock_error(process, made.from);
@@ -175,6 +177,11 @@ impl<'a> Books<'a> {
             self.entries.push(entry);
         } else if let Some(line) = own_line.filter(|_| request.took(self.key).is_some()) {
             self.add_admission(entry, request, line, was_lost);
+            // A take that ran late counts beside the fallback's tokens, until it has been undone.
+            let mut calls = timing.mishaps(request.process, request.during);
+            if is_late(line) && calls.any(|call| call.fate.ran().is_some()) {
+                self.entries.push(Entry { kind: Kind::Held, ..entry });
+            }
         } else if self.highest.is_counter {
             // A counter counts denials too, but for those that it is never asked about.
             self.entries.push(entry);
@@ -194,10 +201,23 @@ impl<'a> Books<'a> {
             let lands = Span::new(request.during.from, refunded);
             self.entries.push(Entry { kind: Kind::Held, lands, ..entry });
         }
-        if !was_answered && timing.lost_calls(request).any(is_stray) {
-            // Its check may have run once more, after its cost had been written.
+        let mut calls = timing.mishaps(request.process, request.during);
+        let is_cut_short = entry.lands.to == NEVER && calls.any(|call| call.fate.ran().is_some());
+        if !was_answered && (is_cut_short || timing.lost_calls(request).any(is_stray)) {
+            // Its check may have run, and its process have crashed before it could undo that.
+            // Or it ran only after it had been undone.
             self.entries.push(entry);
         }
+        if was_lost && self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0) {
+            // It asks before its wait and again after it, and both checks may have been lost.
+            self.entries.push(entry);
+        }
+    }
+
+    /// Whether the entry's check was answered too late, so that its take has been refunded.
+    pub(super) fn has_late_take(&self, entry: &Entry<'_>) -> bool {
+        entry.kind == Kind::Fallback
+            && self.run.timing.mishaps(entry.process, entry.made).next().is_some()
     }
 
     fn add_admission(&mut self, entry: Entry<'a>, request: &Request, line: &Line, was_lost: bool) {

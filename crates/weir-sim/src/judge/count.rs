@@ -124,12 +124,22 @@ fn least_since(
             let has_arrived = lands.to < view.during.from && survival.keeps(entry, lands);
             added += if has_arrived && is_in_window && is_after_reset(lands) { tokens } else { 0 };
         }
+        // The refund of a late take may be repeated after a loss. And its process counts on it,
+        // though in Redis it may only come off what the fallback admitted beyond the burst.
+        if counts && books.has_late_take(entry) {
+            let is_repeated = survival.straddles(entry.lands);
+            returned += entry.tokens * u64::from(is_repeated || (view.is_local && is_own));
+        }
         let held = (entry.kind == Kind::Held).then_some((entry.lands, entry.tokens));
         if let Some((lands, tokens)) =
             entry.refund().or(held).filter(|(at, _)| at.from <= view.during.to)
         {
             // A refund only cancels its own take, unless that take has gone missing.
-            let once = counts || (may_be_missing && (held.is_none() || survival.straddles(lands)));
+            // A process that had not learnt the time may date it after a reset or a window's end.
+            let is_undated = books.run.timing.clock_error(entry.process, entry.made.from) == NEVER;
+            let once = counts
+                || (is_undated && held.is_none())
+                || (may_be_missing && (held.is_none() || survival.straddles(lands)));
             returned += tokens * (u64::from(once) + u64::from(survival.may_repeat(entry, lands)));
         }
     }

@@ -5,9 +5,11 @@ use tower_weir::{Fallback, Source};
 use super::{
     books::{Books, Kind},
     count::{self, View},
+    timing::TICK,
 };
 use crate::{
     history::{Answer, Line, Request},
+    scenario::TIMEOUT,
     time::{Ms, Span},
 };
 
@@ -23,11 +25,14 @@ pub(super) fn may_be_exceeded(
 }
 
 /// An instance that decides by itself leaves room for its checks that are under way. It cannot
-/// know yet that Redis will deny them.
+/// know yet that Redis will deny them. The same goes for requests that wait on another limit.
 fn still_asking(books: &Books<'_>, request: &Request, line: &Line) -> u64 {
     let asking = books.decisions().filter(|(other, its_line)| {
         let is_denied = its_line.source == Source::Redis && its_line.answer != Answer::Fits;
-        is_denied && other.process == request.process && other.during.overlaps(request.during)
+        let is_waiting = other.during.length() > TIMEOUT + TICK;
+        (is_denied || is_waiting)
+            && other.process == request.process
+            && other.during.overlaps(request.during)
     });
     if line.source == Source::Redis { 0 } else { asking.count() as u64 }
 }
@@ -72,11 +77,14 @@ fn takes(books: &Books<'_>, request: &Request, line: &Line) -> Vec<(Ms, u64, u64
         if entry.lands.from <= known_until && !is_returned {
             let is_split = entry.kind != Kind::Redis && books.limit.fallback == Fallback::Split;
             let fell_back = entry.request.filter(|one| is_split && one.was_unhealthy);
-            takes.push((
-                entry.dated.to,
-                entry.tokens,
-                fell_back.map_or(1, |one| one.counted.1.into()),
-            ));
+            let slowed_by = fell_back.map_or(1, |one| one.counted.1.into());
+            takes.push((entry.dated.to, entry.tokens, slowed_by));
+            // A write that is held up counts on running, and its process has meanwhile kept
+            // later tokens from refilling behind it.
+            let admitted = entry.made.to + books.clock_error(entry.process, entry.made.from);
+            if entry.is_fallback() && entry.dated.to > admitted + TIMEOUT {
+                takes.push((admitted, entry.tokens, slowed_by));
+            }
         }
         let surcharge = entry.surcharge().filter(|(lands, _)| lands.from <= known_until);
         takes.extend(surcharge.map(|(lands, tokens)| (lands.to, tokens, 1)));

@@ -1,5 +1,7 @@
 //! Did the fleet keep to `B + r × T + N × overdraft`, in every window `T`?
 
+use tower_weir::Source;
+
 use super::books::{Books, Entry, Kind};
 use crate::time::{Ms, Span};
 
@@ -56,14 +58,18 @@ fn budget(books: &Books<'_>, span: Span) -> f64 {
 }
 
 /// Tokens that were taken before `from` and may have come back after it. What the fallback
-/// admitted counts whenever it was taken, since its refund may come after it had refilled.
+/// admitted counts whenever it was taken, since its refund may come after it had refilled. So may
+/// the undoing of its lost check.
 fn returned_from_before(books: &Books<'_>, from: Ms) -> u64 {
     let returned = books.entries.iter().filter_map(|entry| {
         let (lands, tokens) = match entry.kind {
             Kind::Held | Kind::Unknown => (entry.lands, entry.tokens),
+            Kind::LostCheck => (entry.lands, entry.tokens + entry.refund().map_or(0, |(_, n)| n)),
             _ => entry.refund()?,
         };
-        ((entry.made.from < from || entry.is_fallback()) && lands.to >= from).then_some(tokens)
+        let line = entry.request.and_then(|request| request.line(books.key));
+        let is_local = line.is_some_and(|line| line.source == Source::Fallback);
+        ((entry.made.from < from || is_local) && lands.to >= from).then_some(tokens)
     });
     returned.sum()
 }

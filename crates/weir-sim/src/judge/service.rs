@@ -79,6 +79,10 @@ fn could_it_have_waited(run: &Run<'_>, request: &Request) {
     if request.end != End::Denied || line.source != Source::Redis || limit.ban.is_some() {
         return;
     }
+    // What was used under a higher rate refills at that rate, but a waiter is timed by its own.
+    if run.scenario.terms_of(line.key).any(|terms| terms.tokens > line.terms.tokens) {
+        return;
+    }
     let due = line.retry_after.map(|wait| request.during.length() + wait + TIMEOUT);
     if due.is_some_and(|due| due < limit.max_wait) {
         let details = format_args!("{:?} ms were left: {request}", line.retry_after);

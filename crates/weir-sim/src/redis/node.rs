@@ -38,11 +38,12 @@ impl Node {
         self.scripts.clear();
     }
 
-    /// `now` is in Unix microseconds.
+    /// `now` is in Unix microseconds. A command takes one at least, as it does on a real server.
     pub(crate) fn run(&mut self, command: &[Vec<u8>], now: u64) -> Reply {
-        self.keys.now = now;
+        self.keys.now = now.max(self.keys.now + 1);
         let reply = match (&*command[0].to_ascii_uppercase(), &command[1..]) {
             (b"PING", []) => Ok(Reply::Status("PONG".to_owned())),
+            (b"INFO", [_]) => Ok(Reply::Bulk(b"redis_version:7.0.0\r\n".to_vec())),
             (b"CLUSTER", [what]) if what.eq_ignore_ascii_case(b"SLOTS") => Ok(self.slots()),
             (b"EVAL", [source, rest @ ..]) => {
                 self.load(source).and_then(|sha| self.evaluate(&sha, rest))
