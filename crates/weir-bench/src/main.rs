@@ -54,6 +54,7 @@ enum Work {
     Keys,
     Cluster,
     Overdraft,
+    Settlements,
     Latency,
     Distance,
     OpenLoop,
@@ -98,6 +99,7 @@ async fn main() -> Result<()> {
             Work::Keys => store::many_keys(plan, &mut report).await,
             Work::Cluster => store::many_keys_on_a_cluster(plan, &mut report).await,
             Work::Overdraft => overdraft::many_keys(plan, &mut report).await,
+            Work::Settlements => overdraft::settlements(plan, &mut report).await,
             Work::Distance => {
                 overdraft::far_away(plan, &mut report).await?;
                 store::three_identities(plan, &mut report).await

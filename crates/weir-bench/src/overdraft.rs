@@ -1,4 +1,4 @@
-//! The limiter with an overdraft against the plain design.
+//! What goes through the outbox, overdrafts and settlements, against the plain design.
 
 use std::{
     cell::Cell,
@@ -15,7 +15,7 @@ use crate::{
     plain::{self, Plain},
     report::{Report, Target, time},
     store::{self, MANY, ROOMY},
-    weir::{self, Weir},
+    weir::{self, Settling, Weir},
 };
 
 pub(crate) const OVERDRAFT: u64 = 1_000;
@@ -28,8 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Reads the stored format, and so does not rest on the limiter's word.
 const TOKENS_HELD: &str = "
 local sum = 0
-for _, key in ipairs(redis.call('KEYS', 'weir:*:api')) do
-  sum = sum + struct.unpack('>I6', redis.call('GET', key), 9)
+for _, key in ipairs(redis.call('KEYS', 'weir:*:api~2')) do
+  sum = sum + struct.unpack('>I6', redis.call('GET', key), 19)
 end
 return sum";
 
@@ -66,7 +66,7 @@ impl Audit {
     ) -> Result<Turn> {
         let mut redis = plain::single(&self.server.url()).await?;
         redis::cmd("FLUSHALL").exec_async(&mut redis).await?;
-        let weir = Weir::new(weir::on(url), SLOW, clients, true).await?.with_overdraft(OVERDRAFT);
+        let weir = Weir::new(weir::on(url), SLOW, clients, true).await?;
         let (limiter, contender) = (weir.limiter.clone(), spread(weir));
 
         let run_up = load::run(&contender, in_flight, clients, RUN_UP).await?;
@@ -89,6 +89,23 @@ impl Audit {
     }
 }
 
+fn overdrawing(weir: Weir) -> Weir {
+    weir.with_overdraft(OVERDRAFT)
+}
+
+/// The plain design has no settlements, so it only checks.
+pub(crate) async fn settlements(plan: Plan, report: &mut Report) -> Result<()> {
+    let (audit, servers) = (Audit::new(), [Server::start()]);
+    let plain = Plain::new(plain::single(&servers[0].url()).await?, ROOMY, MANY, true).await?;
+    let (title, url) = ("100,000 keys, each check settled", audit.server.url());
+    let ours = || audit.turn(&url, (MANY, IN_FLIGHT), Settling, plan);
+    let theirs = || store::with_redis_cpu(&servers, load::run(&plain, IN_FLIGHT, MANY, plan.turn));
+    let rounds = load::interleave(title, plan, ours, theirs).await?;
+    report.compare(title, "plain", Target::AtLeast(0.5), rounds);
+    audit.report("Tokens in Redis after `flush`, settlements", report);
+    Ok(())
+}
+
 pub(crate) async fn many_keys(plan: Plan, report: &mut Report) -> Result<()> {
     let (audit, servers) = (Audit::new(), [Server::start()]);
     let (url, load) = (audit.server.url(), (MANY, IN_FLIGHT));
@@ -96,13 +113,13 @@ pub(crate) async fn many_keys(plan: Plan, report: &mut Report) -> Result<()> {
     let skewed = Zipf(even.clone());
 
     let title = "100,000 keys with overdraft, even";
-    let ours = || audit.turn(&url, load, |weir| weir, plan);
+    let ours = || audit.turn(&url, load, overdrawing, plan);
     let theirs = || store::with_redis_cpu(&servers, load::run(&even, IN_FLIGHT, MANY, plan.turn));
     let rounds = load::interleave(title, plan, ours, theirs).await?;
     report.compare(title, "plain", Target::AtLeast(8.0), rounds);
 
     let title = "100,000 keys with overdraft, Zipf";
-    let ours = || audit.turn(&url, load, Zipf, plan);
+    let ours = || audit.turn(&url, load, |weir| Zipf(overdrawing(weir)), plan);
     let theirs = || store::with_redis_cpu(&servers, load::run(&skewed, IN_FLIGHT, MANY, plan.turn));
     let rounds = load::interleave(title, plan, ours, theirs).await?;
     report.compare(title, "plain", Target::AtLeast(15.0), rounds);
@@ -118,7 +135,7 @@ pub(crate) async fn far_away(plan: Plan, report: &mut Report) -> Result<()> {
     let plain = Plain::new(plain::single(&their_link.url()).await?, ROOMY, clients, true).await?;
 
     let title = "One request at a time with overdraft, Redis 2 ms away";
-    let ours = || audit.turn(&url, (clients, 1), |weir| weir, plan);
+    let ours = || audit.turn(&url, (clients, 1), overdrawing, plan);
     let theirs = || load::run(&plain, 1, clients, plan.turn);
     let rounds = load::interleave(title, plan, ours, theirs).await?;
     report.compare(title, "plain", Target::P99AtMost(0.01), rounds);

@@ -64,3 +64,17 @@ impl Contender for ThreeIdentities {
         Ok(true)
     }
 }
+
+/// Each request takes an estimate of three tokens, and settles it at one.
+#[derive(Clone)]
+pub(crate) struct Settling(pub(crate) Weir);
+
+impl Contender for Settling {
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let Weir { limiter, buckets, .. } = &self.0;
+        let decision = limiter.check(&buckets[client], 3).await;
+        ensure!(decision.is_allowed() && decision.source() == Source::Redis, "{decision:?}");
+        limiter.reservation(&decision).set_cost(1);
+        Ok(true)
+    }
+}
