@@ -56,10 +56,13 @@ pub(crate) fn deny_hopeless(core: &Core, attempts: &mut [Attempt], waiter: usize
         others(attempts, waiter).filter(|attempt| attempt.is_open() && can_be_foreseen(attempt))
     {
         let (check, ahead) = (&attempt.check, core.expected.of(attempt.id()));
-        // An old answer may have missed a reset, so only those who are ahead are sure to count.
+        // An old answer may have missed a reset, so one request at a time goes and finds out.
         let is_old = core.backend.redis().is_some_and(|to| !to.cache().is_fresh(attempt.id(), now));
+        if is_old && ahead == 0 {
+            continue;
+        }
         let seen = core.backend.estimate(attempt.client, check, now);
-        let mut level = if is_old { Level::full(seen.at) } else { seen };
+        let mut level = if is_old { Level { paused: Micros::ZERO, ..seen } } else { seen };
         level.used = level.used.saturating_add(ahead).min(check.bucket.quota.ceiling());
         if level.wait_for(&check.bucket.quota, check.cost).is_none_or(|wait| wait > max_wait) {
             attempt.decide(Outcome::declared(Status::Short, core.backend.own_source(), level));
