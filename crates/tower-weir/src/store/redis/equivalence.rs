@@ -227,7 +227,8 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
                 );
             }
             let mut call = redis::cmd("EVALSHA");
-            call.arg(&sha).arg(keys.len()).arg(&keys).arg(input.as_slice()).arg(version).arg(now);
+            let input = input.finish(&script::Options::default());
+            call.arg(&sha).arg(keys.len()).arg(&keys).arg(input).arg(version).arg(now);
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
             in_line += usize::from(reply[0] == 0xB2);
             let mut reply = reply.as_slice();

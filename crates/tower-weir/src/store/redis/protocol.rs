@@ -68,7 +68,7 @@ impl Protocol for BucketProtocol {
             let leader = run.folds[0].leader(jobs);
             if let Some(script) = &leader.call.script {
                 // It has come back if the server did not know it.
-                pipeline.add_command(script.command(&self.keys, leader.bounces > 0));
+                pipeline.add_command(script.command(&self.keys, leader.bounces > 0, may_be_proxy));
                 continue;
             }
             let mut command = Cmd::with_capacity(run.keys + 5, 64 + run.keys * 128);
@@ -101,8 +101,7 @@ impl Protocol for BucketProtocol {
                     options.writer = self.writer;
                 }
             }
-            command.arg(input.as_slice());
-            command.arg(options.encode().as_ref().map(<[u8; 25]>::as_slice));
+            command.arg(input.finish(&options));
             pipeline.add_command(command);
         }
         (pipeline, runs)

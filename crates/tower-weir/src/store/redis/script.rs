@@ -12,7 +12,8 @@
 //!   end (4) and its offset (4);
 //! - with `PLACES`, the holder (8). Entering is a take, renewing a charge and leaving a refund.
 //!
-//! `ARGV[2]` is the [`Options`], if there are any.
+//! Entries have an even length. An odd one ends with 25 bytes of [`Options`]: flags (1), the writer
+//! (8), and when it connected and when its last connection broke. A second argument would cost Redis more.
 //!
 //! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
 //! rate, and when it was written and made; and with `HAS_MARKS` the five marks. Or, for a usual
@@ -88,23 +89,6 @@ pub(super) struct Options {
     pub(super) connected: Timestamp,
 }
 
-impl Options {
-    /// The script's last argument, which is usually left out.
-    pub(super) fn encode(&self) -> Option<[u8; 25]> {
-        let mut bytes = [0; 25];
-        let mut out = bytes.as_mut_slice();
-        out.put_u8(
-            u8::from(self.has_lead_key)
-                | u8::from(self.no_time) << 1
-                | u8::from(self.is_asking) << 2,
-        );
-        out.put_u64_le(self.writer);
-        out.put_f64_le(self.connected.0 as f64);
-        out.put_f64_le(self.broke.0 as f64);
-        (*self != Self::default()).then_some(bytes)
-    }
-}
-
 /// The entries of one run.
 pub(super) struct Input {
     bytes: Vec<u8>,
@@ -117,11 +101,21 @@ impl Input {
         Self { bytes: Vec::with_capacity(128), zones: Vec::new() }
     }
 
-    /// Plain entries that are all alike, as those of one limit are, go as one.
-    pub(super) fn as_slice(&self) -> &[u8] {
+    /// The script's argument. Plain entries that are all alike, as those of one limit are, go as one.
+    pub(super) fn finish(&mut self, options: &Options) -> &[u8] {
         let mut entries = self.bytes.chunks(PLAIN_ENTRY);
         let first = entries.next().filter(|first| first[0] <= CHARGE && first[1] <= WINDOWED);
-        first.filter(|first| entries.all(|entry| entry == *first)).unwrap_or(&self.bytes)
+        if first.is_some_and(|first| entries.all(|entry| entry == first)) {
+            self.bytes.truncate(PLAIN_ENTRY);
+        }
+        if *options != Options::default() {
+            let Options { has_lead_key, no_time, is_asking, writer, broke, connected } = *options;
+            let flags = u8::from(has_lead_key) | u8::from(no_time) << 1 | u8::from(is_asking) << 2;
+            self.bytes.put_u8(flags);
+            self.bytes.put_u64_le(writer);
+            self.add_numbers([connected.0, broke.0]);
+        }
+        &self.bytes
     }
 
     pub(super) fn clear(&mut self) {

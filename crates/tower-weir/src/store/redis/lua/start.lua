@@ -10,8 +10,11 @@ local ENTRY = '<BBHc16dddd'
 local LEAD, REFUSES_TIME, ASKING = 1, 2, 4 -- options
 local NO_TIME = 1 -- a note in the reply
 
-local options, writer, connected, broke = 0, nil, 0, 0
-if ARGV[2] then options, writer, connected, broke = unpack_from('<Bc8dd', ARGV[2]) end
+local length, options, writer, connected, broke = #input, 0, nil, 0, 0
+if length % 2 == 1 then
+  length = length - 25
+  options, writer, connected, broke = unpack_from('<Bc8dd', input, length + 1)
+end
 if options % REFUSES_TIME == LEAD then keys = { unpack(KEYS, 2) } end
 
 local notes, now = 0
