@@ -31,6 +31,7 @@ pub(crate) struct Script {
     /// The hash tag of all its keys.
     pub(super) digest: Digest,
     /// How the keys' names end. In `KEYS` they follow one that is only there to route by.
+    /// That may be a lone name over again, so a script with one name must not touch `KEYS[1]`.
     pub(super) names: Vec<String>,
     pub(super) args: Vec<String>,
 }

@@ -122,8 +122,7 @@ async fn a_month_that_is_reset_while_its_slot_migrates_is_not_imported_again() {
     for has_moved in [false, true] {
         let reset = async |limiter: &Limiter, month: &Bucket| {
             take_three(limiter, month).await;
-            // The count is reset. The denials that count towards a ban are out of reach.
-            assert!(limiter.reset(month).await.unwrap_err().to_string().contains("migrating"));
+            limiter.reset(month).await.unwrap();
             assert_eq!(admitted(limiter, month, 2).await, 2);
         };
         assert_eq!(count_after_a_migration(has_moved, reset).await, 2, "{has_moved}");

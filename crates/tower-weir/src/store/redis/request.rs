@@ -56,7 +56,7 @@ impl Request {
 }
 
 impl ScriptRun {
-    pub(super) fn command(&self, keys: &Keys, with_source: bool) -> Cmd {
+    pub(super) fn command(&self, keys: &Keys, with_source: bool, may_be_proxy: bool) -> Cmd {
         let Script { code, digest, names, args } = &self.script;
         let mut command = Cmd::new();
         match with_source {
@@ -65,7 +65,11 @@ impl ScriptRun {
         };
         command.arg(names.len() + 1);
         let mut key = Vec::new();
-        keys.write_lead(digest, &mut key);
+        match &names[..] {
+            // While a slot migrates, a Cluster refuses a call with a second key that is missing.
+            [name] if !may_be_proxy => keys.write(digest, name, &mut key),
+            _ => keys.write_lead(digest, &mut key),
+        }
         command.arg(key.as_slice());
         for name in names {
             keys.write(digest, name, &mut key);
