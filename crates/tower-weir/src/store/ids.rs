@@ -33,7 +33,9 @@ impl Hash for Fingerprint {
     }
 }
 
+/// Packed, or each record beside one would be padded to 16 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(8))]
 pub(crate) struct BucketId(u128);
 
 impl BucketId {

@@ -109,7 +109,11 @@ impl<R: Record> Table<R> {
             work(&mut Locked { records: &mut records, first_expiry: &shard.first_expiry, now });
         let after = records.len();
         self.count(before, after);
+        let is_full = after == records.capacity();
         drop(records);
+        if after > before && is_full {
+            self.sweep_or_grow(shard, now);
+        }
         if after > before && self.len() > self.capacity {
             self.make_room(now);
         }
@@ -140,6 +144,18 @@ impl<R: Record> Table<R> {
             if R::IS_BUCKET {
                 telemetry::local_buckets(after as isize - before as isize);
             }
+        }
+    }
+
+    /// A shard grows only for records that still matter. If a sweep frees little, it grows at
+    /// once, so that many inserts pay for the next sweep.
+    #[cold]
+    fn sweep_or_grow(&self, shard: &Shard<R>, now: Timestamp) {
+        self.sweep(shard, now);
+        let mut records = shard.records.lock();
+        let room = records.capacity() - records.len();
+        if room > 0 && room < records.len() / EVICTED_PART {
+            records.reserve(room + 1);
         }
     }
 
