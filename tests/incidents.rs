@@ -153,6 +153,10 @@ async fn a_digest_finds_the_bucket_and_its_own_quota_and_the_wrong_secret_finds_
     let printed = succeeds(&gateway, &format!("inspect api --digest {digest}"));
     assert!(printed.contains("remaining: 3\n") && !printed.contains("nothing"), "{printed}");
 
+    let printed = succeeds(&gateway, "override api a --rate 100/s --for 1h");
+    assert!(!printed.contains("nothing"), "its day's count is still there: {printed}");
+    succeeds(&gateway, "clear api a");
+
     let mut reset = binary();
     reset.env("WEIR_SECRET", "another").args(["reset", "api", "a", "--config"]);
     let (_, printed) = run(reset.arg(gateway.config_path()));

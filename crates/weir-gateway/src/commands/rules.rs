@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tower_weir::{Bucket, Decision, FleetRule, Quota};
+use tower_weir::{Bucket, Decision, FleetRule, Quota, StoreError};
 
 use super::{
     fleet::Fleet,
@@ -19,14 +19,12 @@ use crate::{
 pub(super) fn set_override(args: &OverrideArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(&args.client)?;
     let bucket = overridden(&target, args).map_err(Failure::Input)?;
-    let replaced = fleet.ask(fleet.limiter.set_override(&bucket, args.duration))?;
-    confirm(&fleet, &target, replaced, args.duration)
+    set_rule(&fleet, &target, fleet.limiter.set_override(&bucket, args.duration), args.duration)
 }
 
 pub(super) fn block(args: &BlockArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(&args.client)?;
-    let replaced = fleet.ask(fleet.limiter.block(&target.bucket, args.duration))?;
-    confirm(&fleet, &target, replaced, args.duration)
+    set_rule(&fleet, &target, fleet.limiter.block(&target.bucket, args.duration), args.duration)
 }
 
 pub(super) fn clear(args: &ClientArgs) -> Result<String, Failure> {
@@ -93,13 +91,16 @@ fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {
     Ok(Bucket::new(name, standing.identity(), quota)?)
 }
 
-/// Says what now holds for the target, and what may keep that from having the wanted effect.
-fn confirm(
+/// Sets a rule, and says what now holds for the target and what may keep that from having the wanted effect.
+fn set_rule(
     fleet: &Fleet,
     target: &Target,
-    replaced: Option<FleetRule>,
+    write: impl Future<Output = Result<Option<FleetRule>, StoreError>>,
     duration: Duration,
 ) -> Result<String, Failure> {
+    // An override of another period starts from zero, whatever the client has used.
+    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let replaced = fleet.ask(write)?;
     let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
     let effect =
         if level.is_blocked() { "blocked".to_owned() } else { level.bucket().quota().to_string() };
@@ -117,7 +118,7 @@ fn confirm(
     let top = fleet.ask(fleet.limiter.most_denied()).unwrap_or_default();
     if !top.iter().any(|row| (row.limit(), row.digest()) == (target.bucket.name(), &target.digest))
     {
-        report += note_if_unknown(&level);
+        report += note_if_unknown(&before);
     }
     Ok(report)
 }
