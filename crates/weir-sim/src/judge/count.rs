@@ -102,7 +102,7 @@ fn least_since(
 ) -> u64 {
     let survival = Survival::new(books, view.during, view.request);
     let is_after_reset = |lands: Span| reset.is_none_or(|reset| lands.from > reset);
-    let (mut added, mut returned, mut by_fallback) = (start, 0, 0);
+    let (mut added, mut returned, mut by_fallback, mut unconfirmed) = (start, 0, 0, 0);
     for entry in books.entries.iter().filter(|entry| !entry.is_of(view.request)) {
         let is_own = view.request.is_some_and(|request| {
             request.process == entry.process && entry.made.to < request.during.from
@@ -140,12 +140,18 @@ fn least_since(
             let once = counts
                 || (is_undated && held.is_none())
                 || (may_be_missing && (held.is_none() || survival.straddles(lands)));
-            returned += tokens * (u64::from(once) + u64::from(survival.may_repeat(entry, lands)));
+            let tokens = tokens * (u64::from(once) + u64::from(survival.may_repeat(entry, lands)));
+            let answered = lands.to + books.run.timing.round_trip(entry.process);
+            match view.is_local && is_own && answered >= view.during.from {
+                true => unconfirmed += tokens,
+                false => returned += tokens,
+            }
         }
     }
-    // What the fallback admitted raises the count to the burst at most.
+    // What the fallback admitted raises the count to the burst at most. That is the level that a
+    // process sees, and it takes its own refunds off it until Redis has answered them.
     let total = added.saturating_sub(returned);
-    total.min(books.lowest.burst).max(total.saturating_sub(by_fallback))
+    total.min(books.lowest.burst).max(total.saturating_sub(by_fallback)).saturating_sub(unconfirmed)
 }
 
 pub(super) fn most(books: &Books<'_>, view: View<'_>) -> u64 {
