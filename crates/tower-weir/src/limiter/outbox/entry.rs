@@ -2,12 +2,15 @@
 
 use tokio::sync::watch;
 
-use super::change::Change;
+use super::{change::Change, spent::Cause};
 use crate::bucket::{Micros, Skew, Time, Timestamp};
 
 /// A change is sent for as long as its bucket takes to refill, within these bounds.
 const SHORTEST_DEADLINE: Micros = Micros::SECOND.times(10);
 const LONGEST_DEADLINE: Micros = Micros::HOUR;
+/// What the fallback admitted has refilled by then, and a write of it that hung must not count it
+/// anew. So it gets only the time to reach a Redis that is far away.
+const SHORTEST_FOR_THE_FALLBACK: Micros = Micros::SECOND;
 /// Before Redis has told the time, a shorter deadline might have passed already.
 const BLIND_DEADLINE: Micros = Micros::DAY;
 
@@ -30,7 +33,11 @@ pub(super) enum State {
 impl Entry {
     /// For a change that is sent for the first time, on Redis's clock.
     pub(super) fn deadline(change: &Change, time: Time, knows_clock: bool) -> Timestamp {
-        let life = change.quota.refill_time().clamp(SHORTEST_DEADLINE, LONGEST_DEADLINE);
+        let shortest = match change.spent().map(|spent| spent.cause) {
+            Some(Cause::Fallback | Cause::Unlimited) => SHORTEST_FOR_THE_FALLBACK,
+            _ => SHORTEST_DEADLINE,
+        };
+        let life = change.quota.refill_time().clamp(shortest, LONGEST_DEADLINE);
         time.theirs() + if knows_clock { life } else { BLIND_DEADLINE }
     }
 
