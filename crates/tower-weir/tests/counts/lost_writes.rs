@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use tower_weir::{Check, Decision, Limiter};
+use tower_weir::{Check, Decision, Limiter, Source};
 use weir_testkit::{Deployment, Fault, Links, eventually, on_each_deployment};
 
 use crate::support::*;
@@ -19,6 +19,8 @@ on_each_deployment!(
     a_settlement_up_whose_request_is_lost_counts_once,
     a_settlement_up_whose_reply_is_lost_counts_once,
     an_overdraft_whose_reply_is_lost_counts_once,
+    served_checks_whose_requests_are_lost_count_once,
+    served_checks_whose_replies_are_lost_count_once,
     settlements_over_links_that_keep_breaking_add_up_exactly,
     a_thousand_refunds_at_once_all_count_though_their_requests_could_have_waited,
 );
@@ -104,6 +106,40 @@ async fn an_overdraft_whose_reply_is_lost_counts_once(redis: Deployment) {
 
     break_and_mend(&links, &limiter).await;
     assert_comes_to(10, async || used(&observer, &ada).await).await;
+}
+
+/// Breaks the link with 300 checks on it, which the fallback then admits.
+async fn assert_served_checks_count_once(redis: Deployment, lost: Lost) {
+    let (links, observer, ada) = (redis.links(), instance(&redis).await, month("ada", 10_000));
+    let limiter = ready(patient(links.url())).await;
+    spend(&limiter, &ada, 7).await;
+    sleep(ms(500)).await;
+
+    links.set(if let Lost::Request = lost { Fault::DropRequests } else { HOLD_REPLIES });
+    let checks = join_all((0..300).map(|_| limiter.check(&ada, 1)));
+    let breaking = async {
+        match lost {
+            Lost::Request => sleep(ms(300)).await,
+            Lost::Reply => {
+                eventually("they have run", async || used(&observer, &ada).await == 307).await;
+            }
+        }
+        sever(&links, &limiter).await;
+    };
+    let (decisions, ()) = tokio::join!(checks, breaking);
+    assert!(decisions.iter().all(|one| one.is_allowed() && one.source() == Source::Fallback));
+
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&observer, &ada).await, 307);
+}
+
+async fn served_checks_whose_requests_are_lost_count_once(redis: Deployment) {
+    assert_served_checks_count_once(redis, Lost::Request).await;
+}
+
+async fn served_checks_whose_replies_are_lost_count_once(redis: Deployment) {
+    assert_served_checks_count_once(redis, Lost::Reply).await;
 }
 
 async fn settlements_over_links_that_keep_breaking_add_up_exactly(redis: Deployment) {

@@ -104,10 +104,6 @@ async fn with_redis_gone_the_fallback_decides_for_each() {
     let api = bucket("ada", stock(100));
     server.kill();
     assert_eq!(allowed(&at_once(&limiter, &api, 300, 1).await), 100);
-    // Those may have been on the link when it broke, and so may go uncounted. These were not.
-    eventually("the breaker is open", async || !limiter.health().nodes()[0].is_up()).await;
-    let api = bucket("bob", stock(100));
-    assert_eq!(allowed(&at_once(&limiter, &api, 300, 1).await), 100);
 
     server.restart();
     let observer = ready(patient(server.url())).await;

@@ -86,7 +86,8 @@ impl Decision {
         self.outcome.level.used / u64::from(self.outcome.share)
     }
 
-    /// The tokens used beyond the burst: charged afterwards, or reserved by requests that wait.
+    /// The tokens used beyond the burst: charged afterwards, reserved by requests that wait, or
+    /// used under a larger quota.
     pub fn debt(&self) -> u64 {
         let burst = self.check.bucket.quota.burst;
         self.outcome.level.used.saturating_sub(burst) / u64::from(self.outcome.share)

@@ -44,6 +44,8 @@ enum Sharing {
 #[derive(Default)]
 pub(super) struct Round {
     planned: Calls,
+    /// None of its calls left before this.
+    planned_at: Timestamp,
     awaited: SmallVec<[(Call, Ticket<Reply>); 1]>,
     failed: Vec<Call>,
     /// For a lone attempt whose call is shared, in place of a ticket.
@@ -74,12 +76,13 @@ impl Round {
                 self.sharing = Sharing::Wanted;
             }
         }
-        self.planned = calls;
+        (self.planned, self.planned_at) = (calls, now);
     }
 
     /// The lone attempt needs no call of its own.
     #[inline]
     pub(super) fn join(&mut self, caller: Caller) {
+        self.planned_at = caller.started_at();
         self.caller = Some(caller);
     }
 
@@ -194,7 +197,7 @@ impl Round {
                 Err(error) => self.fail(redis, call, &error),
             };
         }
-        let (error, endings) = match Unanswered::of(delivery, call.members.len()) {
+        let (error, endings) = match Unanswered::of(delivery, call.members.len(), self.planned_at) {
             Ok(reply) => return decide_all(attempts, &call.members, Source::Redis, &reply),
             Err(failure) => failure,
         };

@@ -204,6 +204,11 @@ impl Caller {
         self.ahead == 0
     }
 
+    #[inline]
+    pub(super) fn started_at(&self) -> Timestamp {
+        self.call.shuts_at - OPEN_FOR
+    }
+
     pub(super) fn digest(&self) -> Digest {
         self.call.digest
     }

@@ -3,9 +3,11 @@
 use super::spent::{Cause, Spent};
 use crate::{
     bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Time, Timestamp},
-    store::Snapshot,
+    store::{Answer, Snapshot},
 };
 
+/// Allows for two clocks that tick at slightly different rates.
+const CLOCK_DRIFT: Micros = Micros::MILLISECOND.times(5);
 /// How long a look is worth sending.
 const LOOK_WANTED: Micros = Micros::SECOND;
 /// A pause that is sent within this time is as new as its arrival, on any clock.
@@ -21,11 +23,13 @@ pub(crate) struct Change {
 #[derive(Debug)]
 pub(super) enum Kind {
     Spent(Spent),
-    /// Its action is a refund. A `share` of 0 is for tokens that no level here has in it.
+    /// Its action is a refund. If the take's reply was lost, it is first sent as a look: a count that
+    /// has not been written since the take left, on the process's clock, does not have the tokens.
     Refund {
         action: Action,
         cost: u64,
         share: u32,
+        in_doubt_since: Option<Timestamp>,
     },
     /// It keeps its end, so that sending it late does not lengthen it.
     Pause {
@@ -44,6 +48,14 @@ impl Change {
         Self { quota, kind: Kind::Pause { until, decided_at } }
     }
 
+    pub(super) fn refund(
+        Op { quota, action, cost }: Op,
+        share: u32,
+        in_doubt_since: Option<Timestamp>,
+    ) -> Self {
+        Self { quota, kind: Kind::Refund { action, cost, share, in_doubt_since } }
+    }
+
     pub(super) fn restore(snapshot: Snapshot) -> Self {
         Self { quota: *snapshot.count.quota(), kind: Kind::Restore(Box::new(snapshot)) }
     }
@@ -53,20 +65,35 @@ impl Change {
         if let Kind::Spent(spent) = &self.kind { Some(spent) } else { None }
     }
 
+    /// Whether it is sent before the others, since it is about what Redis has without them.
+    pub(super) fn goes_first(&self) -> bool {
+        matches!(self.kind, Kind::Restore(_) | Kind::Refund { in_doubt_since: Some(_), .. })
+    }
+
+    /// What is left to do of it, now that Redis has answered.
+    pub(super) fn follow_up(&self, answer: &Answer, now: Timestamp) -> Option<Self> {
+        let Kind::Refund { action, cost, share, in_doubt_since: Some(left) } = self.kind else {
+            return None;
+        };
+        // Each age is on one clock, so the two clocks need not agree.
+        (answer.level.at.since(answer.written) <= now.since(left) + CLOCK_DRIFT)
+            .then(|| Self::refund(Op::new(self.quota, action, cost), share, None))
+    }
+
     /// What to send now. A change that is sent again has aged, and is the same change.
     #[inline]
     pub(super) fn op(&self, time: Time) -> Op {
         let (quota, theirs) = (self.quota, |ours| time.skew.to_theirs(ours));
         match self.kind {
             Kind::Spent(spent) => spent.op(&quota, time),
-            Kind::Refund { action, cost, .. } => Op::new(quota, action, cost),
+            Kind::Refund { action, cost, in_doubt_since: None, .. } => Op::new(quota, action, cost),
             Kind::Pause { until, decided_at } => {
                 let (length, decided_at) = (until.since(time.ours), theirs(decided_at));
                 let is_fresh = time.theirs() < decided_at + FRESH;
                 let decided_at = if is_fresh { Timestamp::NEVER } else { decided_at };
                 Op::new(quota, Action::Pause { length, decided_at }, 0)
             }
-            Kind::Restore(_) | Kind::Look { .. } => Op::take(quota, 0),
+            Kind::Refund { .. } | Kind::Restore(_) | Kind::Look { .. } => Op::take(quota, 0),
         }
     }
 
@@ -107,30 +134,37 @@ impl Change {
             Kind::Spent(spent) => {
                 level.with_used(level.used.saturating_add(spent.op(&self.quota, time).cost))
             }
-            Kind::Refund { action, cost, share } => {
-                let price =
-                    cost.saturating_mul(if is_priced { *share } else { 1.min(*share) }.into());
+            Kind::Refund { action, cost, share, in_doubt_since: None } => {
+                let price = cost.saturating_mul(if is_priced { (*share).into() } else { 1 });
                 Op::new(*quota, *action, price).applied(level, 1)
             }
-            Kind::Restore(_) | Kind::Look { .. } => level,
+            Kind::Refund { .. } | Kind::Restore(_) | Kind::Look { .. } => level,
         }
     }
 
     /// Takes in an `earlier` change of its own kind and schedule, if they can go as one.
     pub(super) fn absorb(&mut self, earlier: &Self, time: Time) -> bool {
         let close_enough = self.quota.refill_time() / 8;
+        let is_alike = self.quota.shares_count_with(&earlier.quota)
+            && self.goes_first() == earlier.goes_first();
         match (&mut self.kind, &earlier.kind) {
             (Kind::Pause { until, decided_at }, Kind::Pause { until: other, decided_at: then }) => {
                 (*until, *decided_at) = (*until, *decided_at).max((*other, *then));
                 true
             }
-            _ if !self.quota.shares_count_with(&earlier.quota) => false,
+            _ if !is_alike => false,
             (
-                Kind::Refund { action: Action::Refund { taken_at, until, due }, cost, share },
+                Kind::Refund {
+                    action: Action::Refund { taken_at, until, due },
+                    cost,
+                    share,
+                    in_doubt_since,
+                },
                 Kind::Refund {
                     action: Action::Refund { taken_at: then, until: other_until, due: other_due },
                     cost: other_cost,
                     share: other_share,
+                    in_doubt_since: other_since,
                 },
             ) if share == other_share
                 && until.0.abs_diff(other_until.0) <= close_enough.0
@@ -139,6 +173,7 @@ impl Change {
                 // The sum lapses with the first of them, so no token comes back later than it may.
                 (*taken_at, *until) = (*then.min(taken_at), *other_until.min(until));
                 *cost = cost.saturating_add(*other_cost).min(MAX_DEBT);
+                *in_doubt_since = *other_since.min(in_doubt_since);
                 true
             }
             _ => false,

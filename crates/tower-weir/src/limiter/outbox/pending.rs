@@ -80,11 +80,11 @@ impl Pending {
             let absorbed = self.entries.iter().rposition(is_absorbed);
             watchers = absorbed.and_then(|index| self.entries.remove(index).watchers);
         }
-        // What Redis has lost goes back before anything is added to it or refunded.
-        let index = if matches!(change.kind, Kind::Restore(_)) {
-            self.restores()
-        } else {
-            self.entries.len()
+        let index = match change.kind {
+            _ if !change.goes_first() => self.entries.len(),
+            // A restore writes the count, so it follows a look at when that was last done.
+            Kind::Restore(_) => self.changes().take_while(|change| change.goes_first()).count(),
+            _ => 0,
         };
         self.insert(index, Entry { change, state: State::Unsent, watchers });
     }
@@ -170,10 +170,6 @@ impl Pending {
         }
     }
 
-    fn restores(&self) -> usize {
-        self.changes().take_while(|change| matches!(change.kind, Kind::Restore(_))).count()
-    }
-
     fn insert(&mut self, index: usize, entry: Entry) {
         let is_refund = matches!(entry.change.kind, Kind::Refund { .. });
         match self.entries.len() < if is_refund { MOST_CHANGES / 2 } else { MOST_CHANGES } {
@@ -245,15 +241,21 @@ impl Pending {
 
     /// Takes in the answers to a write. Says how many changes were given up: they came after their
     /// deadline, and an earlier write may or may not have run them.
-    pub(super) fn acknowledge(&mut self, numbers: &[Numbered], answers: &[Answer]) -> usize {
+    pub(super) fn acknowledge(
+        &mut self,
+        numbers: &[Numbered],
+        answers: &[Answer],
+        now: Timestamp,
+    ) -> usize {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
-        let (is_last, mut given_up) = (self.writes_in_flight == 0, 0);
+        let (is_last, mut given_up, mut follow_ups) = (self.writes_in_flight == 0, 0, Vec::new());
         self.entries.retain_mut(|entry| {
             let State::Sent { number, .. } = entry.state else { return true };
             let Some(index) = numbers.iter().position(|sent| sent.number == number) else {
                 return true;
             };
             if !answers[index].is_past_deadline {
+                follow_ups.extend(entry.change.follow_up(&answers[index], now));
                 return false;
             }
             entry.take_back_a_try();
@@ -261,6 +263,9 @@ impl Pending {
             given_up += usize::from(is_given_up);
             !is_given_up
         });
+        follow_ups
+            .into_iter()
+            .for_each(|change| self.push(change, Time { ours: now, skew: self.skew }));
         given_up
     }
 
@@ -392,10 +397,7 @@ mod tests {
             Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY, due: MIDNIGHT };
         for millis in 0..1_000 {
             pending.spend((Cause::Charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
-            pending.push(
-                Change { quota, kind: Kind::Refund { action, cost: 3, share: 1 } },
-                at(millis),
-            );
+            pending.push(Change::refund(Op::new(quota, action, 3), 1, None), at(millis));
         }
         let write = write(&mut pending, 1_000, 1);
         assert!(write.len() <= MERGED_FROM + 1);

@@ -155,7 +155,7 @@ impl Outbox {
                 cost = left / u64::from(share);
             }
             if cost > 0 {
-                pending.push(Change { quota, kind: Kind::Refund { action, cost, share } }, time);
+                pending.push(Change::refund(Op { cost, ..*refund }, share, None), time);
                 self.cache.note_refund(key.id, now);
             }
         });
@@ -324,7 +324,7 @@ impl Outbox {
             // The deadline may have come from a wrong guess at Redis's clock.
             self.cache.note_clock(answers[0].level.at, heard);
         }
-        if pending.acknowledge(numbers, answers) > 0 {
+        if pending.acknowledge(numbers, answers, heard.at) > 0 {
             telemetry::redis_error(Fault::Timeout);
             tracing::warn!(
                 "a write's reply was lost, and Redis was away too long to tell if it ran"

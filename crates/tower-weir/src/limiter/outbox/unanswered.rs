@@ -1,15 +1,17 @@
 //! Putting the count right after a take that had no answer in time.
 //!
 //! The fallback has decided in its place, and what that admitted is in the outbox. So the take
-//! is always one too many, and is undone.
+//! is always one too many, and is undone. If its reply was lost, the count shows whether it can
+//! have run. Where others have written since, it is taken to have: none is ever counted twice.
 
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 
+use super::change::Change;
 use crate::{
     Source, StoreError,
-    bucket::Level,
+    bucket::{Level, Timestamp},
     limiter::{
         check::{input::Check, outcome::Outcome},
         redis_backend::RedisBackend,
@@ -26,15 +28,17 @@ enum Ending {
     /// It took its tokens, and left this level.
     Took(Level),
     TookNothing,
-    Lost,
+    /// It left no sooner than this, on the process's clock.
+    Lost(Timestamp),
 }
 
 impl Unanswered {
-    /// The reply, or else the error and what becomes of each of the call's `entries`.
+    /// The reply, or else the error and what becomes of each of the `entries` of a call that `left` then.
     #[inline]
     pub(crate) fn of(
         delivery: Delivery<Reply>,
         entries: usize,
+        left: Timestamp,
     ) -> Result<Reply, (StoreError, Vec<Self>)> {
         let error = match delivery {
             Delivery::Answered(reply) => return Ok(reply),
@@ -47,7 +51,7 @@ impl Unanswered {
             let ending = move |word: Arc<Delivery<Reply>>| match &*word {
                 Delivery::Answered(reply) if reply.admitted => Ending::Took(reply.levels[entry]),
                 Delivery::Answered(_) | Delivery::NotRun(_) => Ending::TookNothing,
-                Delivery::Lost(_) | Delivery::Late(..) => Ending::Lost,
+                Delivery::Lost(_) | Delivery::Late(..) => Ending::Lost(left),
             };
             Self(Some(word.clone().map(ending).boxed()))
         };
@@ -74,14 +78,12 @@ impl Unanswered {
                     let refund = Outcome::of(&check, Source::Redis, 1, level, true).refund(&check);
                     backend.outbox().refund(&key, &refund, None, 1, backend.now());
                 }
-                // If it has not run, the request goes uncounted. That is the price of never
-                // counting one twice.
-                (Ending::Lost, Some(kept)) => {
-                    let refund = kept.refund_in_store(&check);
-                    backend.outbox().refund(&key, &refund, None, 0, backend.now());
+                (Ending::Lost(left), Some(kept)) => {
+                    let refund = Change::refund(kept.refund_in_store(&check), 1, Some(left));
+                    backend.outbox().push(&key, refund, backend.now());
                 }
                 // For a denied request it would take back others' use, if this take has not run.
-                (Ending::Lost, None) | (Ending::TookNothing, _) => {}
+                (Ending::Lost(_), None) | (Ending::TookNothing, _) => {}
             }
         });
     }
