@@ -37,7 +37,8 @@ while index <= count do
   if fresh and not value then
     reply = call('SET', keys[index], fresh, UNIT, fresh_expiry, 'NX') and fresh
   elseif is_plain and (value and #value >= 44 or not value and has_no_old_keys) then
-    local is_usual, used, credit, at, made, kept_ms, ends_ms, tail = true, 0, 0, now, now, 0, nil, nil
+    local is_usual, used, credit, at, made, kept_ms = true, 0, 0, now, now, 0
+    local ends_ms, tail
     if value then
       local kind, stored_terms, bytes
       kind, stored_terms, used, credit, at, made = unpack_from(HEAD, value)
