@@ -1,5 +1,11 @@
 //! A few seeds. `scripts/simulate` runs many, optimised.
 
+#[track_caller]
+fn passes(seeds: &[u64]) {
+    let failures: Vec<_> = seeds.iter().copied().flat_map(weir_sim::run).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
 #[test]
 fn the_promises_hold_in_every_simulated_fleet() {
     let failures = weir_sim::run_all(0..48);
@@ -8,14 +14,17 @@ fn the_promises_hold_in_every_simulated_fleet() {
 
 #[test]
 fn a_write_that_hung_does_not_count_what_has_refilled() {
-    let failures = weir_sim::run(20_350);
-    assert!(failures.is_empty(), "{failures:#?}");
+    passes(&[20_350]);
 }
 
 #[test]
 fn a_lost_check_counts_once_in_a_process_that_has_never_heard_the_time() {
-    let failures = weir_sim::run(1_078);
-    assert!(failures.is_empty(), "{failures:#?}");
+    passes(&[1_078]);
+}
+
+#[test]
+fn a_counter_counts_a_denial_once_though_its_check_was_lost() {
+    passes(&[57_907, 77_036]);
 }
 
 #[test]

@@ -15,10 +15,9 @@ use crate::{
 #[inline]
 pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut DecisionList) {
     let denied = is_denied(attempts);
+    undo_unanswered(&core.backend, attempts, !denied);
     if denied {
         release_all(core, attempts);
-    } else {
-        keep_all(&core.backend, attempts);
     }
     for attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
         let outcome = attempt.outcome().copied().unwrap_or_else(|| unreached(core, &attempt));
@@ -30,14 +29,14 @@ pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut De
     }
 }
 
-/// The request goes ahead, so what the fallback admitted stays in the outbox.
+/// What the fallback counts for the request is in the outbox, so a take of its own is one too many.
 #[inline]
-fn keep_all(backend: &Backend, attempts: &mut [Attempt]) {
+fn undo_unanswered(backend: &Backend, attempts: &mut [Attempt], admitted: bool) {
     let Some(redis) = backend.redis() else { return };
     for attempt in attempts {
-        let kept =
-            attempt.outcome().copied().filter(|outcome| outcome.holds_tokens(&attempt.check));
-        attempt.unanswered.undo(redis, attempt.client, &attempt.check, kept);
+        let counted =
+            attempt.outcome().filter(|outcome| outcome.is_counted(&attempt.check, admitted));
+        attempt.unanswered.undo(redis, attempt.client, &attempt.check, counted.copied());
     }
 }
 

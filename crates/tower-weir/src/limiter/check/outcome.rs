@@ -71,6 +71,16 @@ impl Outcome {
         self.status == Status::Taken && check.cost > 0
     }
 
+    /// Whether its cost is in the count, once its request has been `admitted` or denied.
+    #[inline]
+    pub(crate) fn is_counted(&self, check: &Check, admitted: bool) -> bool {
+        match self.status {
+            Status::Taken => admitted,
+            Status::Short => check.bucket.quota.is_counter() && (admitted || !check.shadow),
+            _ => false,
+        }
+    }
+
     /// The operation that undoes the take. It lapses once the bucket has had the
     /// time to refill from empty.
     pub(crate) fn refund(&self, check: &Check) -> Op {
