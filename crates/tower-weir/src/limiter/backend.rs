@@ -7,7 +7,7 @@ use tracing::Instrument;
 use super::{
     bucket::{Bucket, Fallback},
     check::{input::Check, outcome::Outcome},
-    outbox::{change::Change, flusher, queue::Urgency, spent::Cause},
+    outbox::{change::Change, flusher, queue::Urgency, refund::Refund, spent::Cause},
     redis_backend::RedisBackend,
 };
 use crate::{
@@ -69,7 +69,7 @@ impl Backend {
         };
         let refund = outcome.refund_in_store(check);
         self.change(client, &check.bucket, &refund, now, |redis, key| {
-            redis.outbox().refund(key, &refund, cause, outcome.share, now);
+            redis.outbox().refund(key, Refund::new(refund, outcome.share), cause, now);
         });
     }
 

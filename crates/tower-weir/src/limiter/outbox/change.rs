@@ -1,13 +1,14 @@
 //! One thing that Redis has yet to acknowledge about a bucket.
 
-use super::spent::{Cause, Spent};
+use super::{
+    refund::Refund,
+    spent::{Cause, Spent},
+};
 use crate::{
-    bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Time, Timestamp},
+    bucket::{Action, Level, Micros, Op, Quota, Skew, Time, Timestamp},
     store::{Answer, Snapshot},
 };
 
-/// Allows for two clocks that tick at slightly different rates.
-const CLOCK_DRIFT: Micros = Micros::MILLISECOND.times(5);
 /// How long a look is worth sending.
 const LOOK_WANTED: Micros = Micros::SECOND;
 /// A pause that is sent within this time is as new as its arrival, on any clock.
@@ -19,18 +20,12 @@ pub(crate) struct Change {
     pub(super) kind: Kind,
 }
 
-/// Times are on the process's clock, but for those in an `Action`.
+/// Times are on the process's clock. What is rare or large is boxed, since a flood of overdrafts
+/// has one of these for each client.
 #[derive(Debug)]
 pub(super) enum Kind {
     Spent(Spent),
-    /// Its action is a refund. If the take's reply was lost, it is first sent as a look: a count that
-    /// has not been written since the take left, on the process's clock, does not have the tokens.
-    Refund {
-        action: Action,
-        cost: u64,
-        share: u32,
-        in_doubt_since: Option<Timestamp>,
-    },
+    Refund(Box<Refund>),
     /// It keeps its end, so that sending it late does not lengthen it.
     Pause {
         until: Timestamp,
@@ -48,12 +43,8 @@ impl Change {
         Self { quota, kind: Kind::Pause { until, decided_at } }
     }
 
-    pub(super) fn refund(
-        Op { quota, action, cost }: Op,
-        share: u32,
-        in_doubt_since: Option<Timestamp>,
-    ) -> Self {
-        Self { quota, kind: Kind::Refund { action, cost, share, in_doubt_since } }
+    pub(super) fn refund(refund: Refund) -> Self {
+        Self { quota: refund.op.quota, kind: Kind::Refund(Box::new(refund)) }
     }
 
     pub(super) fn restore(snapshot: Snapshot) -> Self {
@@ -67,17 +58,16 @@ impl Change {
 
     /// Whether it is sent before the others, since it is about what Redis has without them.
     pub(super) fn goes_first(&self) -> bool {
-        matches!(self.kind, Kind::Restore(_) | Kind::Refund { in_doubt_since: Some(_), .. })
+        match &self.kind {
+            Kind::Refund(refund) => refund.is_in_doubt(),
+            kind => matches!(kind, Kind::Restore(_)),
+        }
     }
 
     /// What is left to do of it, now that Redis has answered.
     pub(super) fn follow_up(&self, answer: &Answer, now: Timestamp) -> Option<Self> {
-        let Kind::Refund { action, cost, share, in_doubt_since: Some(left) } = self.kind else {
-            return None;
-        };
-        // Each age is on one clock, so the two clocks need not agree.
-        (answer.level.at.since(answer.written) <= now.since(left) + CLOCK_DRIFT)
-            .then(|| Self::refund(Op::new(self.quota, action, cost), share, None))
+        let Kind::Refund(refund) = &self.kind else { return None };
+        refund.after_look(answer, now).map(Self::refund)
     }
 
     /// What to send now. A change that is sent again has aged, and is the same change.
@@ -86,14 +76,14 @@ impl Change {
         let (quota, theirs) = (self.quota, |ours| time.skew.to_theirs(ours));
         match self.kind {
             Kind::Spent(spent) => spent.op(&quota, time),
-            Kind::Refund { action, cost, in_doubt_since: None, .. } => Op::new(quota, action, cost),
+            Kind::Refund(ref refund) => refund.op(),
             Kind::Pause { until, decided_at } => {
                 let (length, decided_at) = (until.since(time.ours), theirs(decided_at));
                 let is_fresh = time.theirs() < decided_at + FRESH;
                 let decided_at = if is_fresh { Timestamp::NEVER } else { decided_at };
                 Op::new(quota, Action::Pause { length, decided_at }, 0)
             }
-            Kind::Refund { .. } | Kind::Restore(_) | Kind::Look { .. } => Op::take(quota, 0),
+            Kind::Restore(_) | Kind::Look { .. } => Op::take(quota, 0),
         }
     }
 
@@ -102,10 +92,7 @@ impl Change {
     pub(super) fn lapses(&self, skew: Skew) -> Timestamp {
         match &self.kind {
             Kind::Spent(spent) => spent.lapses(&self.quota, skew),
-            Kind::Refund { action: Action::Refund { until, .. }, .. } => {
-                skew.to_ours(*until + Micros(1))
-            }
-            Kind::Refund { .. } => Timestamp(0),
+            Kind::Refund(refund) => skew.to_ours(refund.until() + Micros(1)),
             Kind::Pause { until, .. } => *until,
             Kind::Restore(snapshot) => {
                 skew.to_ours(snapshot.count.ends().max(snapshot.marks.kept_until))
@@ -134,47 +121,24 @@ impl Change {
             Kind::Spent(spent) => {
                 level.with_used(level.used.saturating_add(spent.op(&self.quota, time).cost))
             }
-            Kind::Refund { action, cost, share, in_doubt_since: None } => {
-                let price = cost.saturating_mul(if is_priced { (*share).into() } else { 1 });
-                Op::new(*quota, *action, price).applied(level, 1)
+            Kind::Refund(refund) => {
+                let Op { action, cost, .. } = refund.op();
+                let price = cost.saturating_mul(if is_priced { refund.share.into() } else { 1 });
+                Op::new(*quota, action, price).applied(level, 1)
             }
-            Kind::Refund { .. } | Kind::Restore(_) | Kind::Look { .. } => level,
+            Kind::Restore(_) | Kind::Look { .. } => level,
         }
     }
 
     /// Takes in an `earlier` change of its own kind and schedule, if they can go as one.
     pub(super) fn absorb(&mut self, earlier: &Self, time: Time) -> bool {
-        let close_enough = self.quota.refill_time() / 8;
-        let is_alike = self.quota.shares_count_with(&earlier.quota)
-            && self.goes_first() == earlier.goes_first();
         match (&mut self.kind, &earlier.kind) {
             (Kind::Pause { until, decided_at }, Kind::Pause { until: other, decided_at: then }) => {
                 (*until, *decided_at) = (*until, *decided_at).max((*other, *then));
                 true
             }
-            _ if !is_alike => false,
-            (
-                Kind::Refund {
-                    action: Action::Refund { taken_at, until, due },
-                    cost,
-                    share,
-                    in_doubt_since,
-                },
-                Kind::Refund {
-                    action: Action::Refund { taken_at: then, until: other_until, due: other_due },
-                    cost: other_cost,
-                    share: other_share,
-                    in_doubt_since: other_since,
-                },
-            ) if share == other_share
-                && until.0.abs_diff(other_until.0) <= close_enough.0
-                && (due == other_due || *other_due.max(due) <= time.theirs()) =>
-            {
-                // The sum lapses with the first of them, so no token comes back later than it may.
-                (*taken_at, *until) = (*then.min(taken_at), *other_until.min(until));
-                *cost = cost.saturating_add(*other_cost).min(MAX_DEBT);
-                *in_doubt_since = *other_since.min(in_doubt_since);
-                true
+            (Kind::Refund(refund), Kind::Refund(other)) => {
+                self.quota.shares_count_with(&earlier.quota) && refund.absorb(other, time)
             }
             _ => false,
         }

@@ -18,6 +18,7 @@ pub(super) mod flusher;
 pub(super) mod local;
 mod pending;
 pub(super) mod queue;
+pub(super) mod refund;
 pub(super) mod spent;
 pub(super) mod table;
 pub(super) mod unanswered;

@@ -8,10 +8,11 @@ use tokio::sync::watch;
 use super::{
     change::{Change, Kind},
     entry::{Entry, State},
+    refund::Refund,
     spent::{Cause, Spent},
 };
 use crate::{
-    bucket::{Action, Level, Micros, Op, Quota, Skew, Time, Timestamp},
+    bucket::{Level, Micros, Quota, Skew, Time, Timestamp},
     error::Fault,
     store::{Answer, BucketId, Digest, Group, Name, Numbered, Record},
     telemetry,
@@ -128,9 +129,8 @@ impl Pending {
 
     /// Whether the tokens that `refund` gives back may not have been sent. If they were, a reset may
     /// have erased them, and to strike off later ones would return them twice.
-    pub(super) fn may_hold_unsent(&self, refund: &Op, time: Time) -> bool {
-        let since = time.skew.to_theirs(self.unsent_since);
-        matches!(refund.action, Action::Refund { taken_at, .. } if taken_at >= since)
+    pub(super) fn may_hold_unsent(&self, refund: &Refund, time: Time) -> bool {
+        refund.taken_at() >= time.skew.to_theirs(self.unsent_since)
     }
 
     /// Strikes off up to `tokens`, at their price, that have not been sent. Gives how many are left.
@@ -171,7 +171,7 @@ impl Pending {
     }
 
     fn insert(&mut self, index: usize, entry: Entry) {
-        let is_refund = matches!(entry.change.kind, Kind::Refund { .. });
+        let is_refund = matches!(entry.change.kind, Kind::Refund(_));
         match self.entries.len() < if is_refund { MOST_CHANGES / 2 } else { MOST_CHANGES } {
             true => self.entries.insert(index, entry),
             false => telemetry::redis_error(Fault::Overloaded),
@@ -315,7 +315,10 @@ impl Record for Pending {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::ClientIds;
+    use crate::{
+        bucket::{Action, Op},
+        store::ClientIds,
+    };
 
     const MIDNIGHT: Timestamp = Timestamp(Micros::DAY.times(20_000).0);
     const SLOW: Quota = Quota::per_second(1).burst(10);
@@ -397,7 +400,7 @@ mod tests {
             Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY, due: MIDNIGHT };
         for millis in 0..1_000 {
             pending.spend((Cause::Charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
-            pending.push(Change::refund(Op::new(quota, action, 3), 1, None), at(millis));
+            pending.push(Change::refund(Refund::new(Op::new(quota, action, 3), 1)), at(millis));
         }
         let write = write(&mut pending, 1_000, 1);
         assert!(write.len() <= MERGED_FROM + 1);

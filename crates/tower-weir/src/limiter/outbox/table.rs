@@ -14,6 +14,7 @@ use super::{
     change::{Change, Kind},
     pending::Pending,
     queue::{Queue, Urgency},
+    refund::Refund,
     spent::Cause,
 };
 use crate::{
@@ -131,31 +132,26 @@ impl Outbox {
     pub(crate) fn refund(
         &self,
         key: &BucketKey,
-        refund: &Op,
+        mut refund: Refund,
         cause: Option<Cause>,
-        share: u32,
         now: Timestamp,
     ) {
-        let Op { quota, action, mut cost } = *refund;
         // Redis would ignore it, and with it any refund that it was merged into.
-        if matches!(action, Action::Refund { taken_at, .. } if taken_at < self.cache.reset_at(key.id))
-        {
+        if refund.taken_at() < self.cache.reset_at(key.id) {
             return;
         }
+        let (quota, share) = (refund.op.quota, refund.share);
         self.edit(key, &quota, Urgency::Now, now, |pending, seen, time| {
-            if let Some(cause) = cause.filter(|_| pending.may_hold_unsent(refund, time)) {
-                if !refund.is_accepted_at(&pending.level(seen, &quota, true, time)) {
+            if let Some(cause) = cause.filter(|_| pending.may_hold_unsent(&refund, time)) {
+                if !refund.op.is_accepted_at(&pending.level(seen, &quota, true, time)) {
                     return;
                 }
-                let left = pending.unspend(
-                    (cause, share, &quota),
-                    cost.saturating_mul(share.into()),
-                    time,
-                );
-                cost = left / u64::from(share);
+                let price = refund.op.cost.saturating_mul(share.into());
+                refund.op.cost =
+                    pending.unspend((cause, share, &quota), price, time) / u64::from(share);
             }
-            if cost > 0 {
-                pending.push(Change::refund(Op { cost, ..*refund }, share, None), time);
+            if refund.op.cost > 0 {
+                pending.push(Change::refund(refund), time);
                 self.cache.note_refund(key.id, now);
             }
         });
@@ -375,7 +371,7 @@ impl Observer for Outbox {
             for ((_, op), answer) in group.entries.iter().zip(answers).filter(|_| is_lost) {
                 let is_refund = matches!(op.action, Action::Refund { .. });
                 if is_refund && answer.admitted > 0 && answer.level.used == 0 {
-                    self.refund(&key, op, None, 1, heard.at);
+                    self.refund(&key, Refund::new(*op, 1), None, heard.at);
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::change::Change;
+use super::refund::Refund;
 use crate::{
     Source, StoreError,
     bucket::{Level, Timestamp},
@@ -59,7 +59,7 @@ impl Unanswered {
     }
 
     /// Has the take undone, once it is known how it has ended. `kept` is the fallback's outcome, if
-    /// it admitted the tokens for a request that went ahead.
+    /// that counts the tokens.
     #[inline]
     pub(crate) fn undo(
         &mut self,
@@ -76,11 +76,11 @@ impl Unanswered {
             match (ending.await, kept) {
                 (Ending::Took(level), _) => {
                     let refund = Outcome::of(&check, Source::Redis, 1, level, true).refund(&check);
-                    backend.outbox().refund(&key, &refund, None, 1, backend.now());
+                    backend.outbox().refund(&key, Refund::new(refund, 1), None, backend.now());
                 }
                 (Ending::Lost(left), Some(kept)) => {
-                    let refund = Change::refund(kept.refund_in_store(&check), 1, Some(left));
-                    backend.outbox().push(&key, refund, backend.now());
+                    let refund = Refund::of_lost_take(kept.refund_in_store(&check), left);
+                    backend.outbox().refund(&key, refund, None, backend.now());
                 }
                 // For a denied request it would take back others' use, if this take has not run.
                 (Ending::Lost(_), None) | (Ending::TookNothing, _) => {}

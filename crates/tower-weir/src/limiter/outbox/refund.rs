@@ -1,0 +1,80 @@
+//! Tokens that are to go back to Redis.
+
+use crate::{
+    bucket::{Action, MAX_DEBT, Micros, Op, Time, Timestamp},
+    store::Answer,
+};
+
+/// Allows for two clocks that tick at slightly different rates.
+const CLOCK_DRIFT: Micros = Micros::MILLISECOND.times(5);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refund {
+    /// Its action is a refund.
+    pub(super) op: Op,
+    /// Into how many parts the fallback had divided the quota.
+    pub(super) share: u32,
+    /// When its take left, on the process's clock, if the reply was lost. It is then first sent as
+    /// a look: a count that has not been written since does not have the tokens.
+    in_doubt_since: Option<Timestamp>,
+}
+
+impl Refund {
+    pub(crate) fn new(op: Op, share: u32) -> Self {
+        Self { op, share, in_doubt_since: None }
+    }
+
+    pub(super) fn of_lost_take(op: Op, left: Timestamp) -> Self {
+        Self { op, share: 1, in_doubt_since: Some(left) }
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.in_doubt_since.is_some()
+    }
+
+    /// What it is sure to do. That is nothing while it is in doubt.
+    pub(super) fn op(&self) -> Op {
+        if self.is_in_doubt() { Op::take(self.op.quota, 0) } else { self.op }
+    }
+
+    /// When its tokens were taken, on Redis's clock.
+    pub(super) fn taken_at(&self) -> Timestamp {
+        self.times().0
+    }
+
+    /// The last moment at which it counts, on Redis's clock.
+    pub(super) fn until(&self) -> Timestamp {
+        self.times().1
+    }
+
+    fn times(&self) -> (Timestamp, Timestamp, Timestamp) {
+        let Action::Refund { taken_at, until, due } = self.op.action else {
+            return Default::default();
+        };
+        (taken_at, until, due)
+    }
+
+    /// The refund that follows the `answer` to its look, if the take can have run.
+    pub(super) fn after_look(&self, answer: &Answer, now: Timestamp) -> Option<Self> {
+        // Each age is on one clock, so the two clocks need not agree.
+        (answer.level.at.since(answer.written) <= now.since(self.in_doubt_since?) + CLOCK_DRIFT)
+            .then_some(Self { in_doubt_since: None, ..*self })
+    }
+
+    /// Takes in an `earlier` one of its schedule, if they can go as one.
+    pub(super) fn absorb(&mut self, earlier: &Self, time: Time) -> bool {
+        let ((taken_at, until, due), (then, other_until, other_due)) =
+            (self.times(), earlier.times());
+        let is_alike = (self.share, self.is_in_doubt()) == (earlier.share, earlier.is_in_doubt())
+            && until.0.abs_diff(other_until.0) <= self.op.quota.refill_time().0 / 8
+            && (due == other_due || due.max(other_due) <= time.theirs());
+        if is_alike {
+            // The sum lapses with the first of them, so no token comes back later than it may.
+            let (taken_at, until) = (taken_at.min(then), until.min(other_until));
+            self.op.action = Action::Refund { taken_at, until, due };
+            self.op.cost = self.op.cost.saturating_add(earlier.op.cost).min(MAX_DEBT);
+            self.in_doubt_since = self.in_doubt_since.min(earlier.in_doubt_since);
+        }
+        is_alike
+    }
+}
