@@ -1,7 +1,8 @@
 //! Tokens that are to go back to Redis.
 
+use super::spent::Cause;
 use crate::{
-    bucket::{Action, MAX_DEBT, Micros, Op, Time, Timestamp},
+    bucket::{Action, Level, MAX_DEBT, Micros, Op, Time, Timestamp},
     store::Answer,
 };
 
@@ -47,6 +48,14 @@ impl Refund {
         self.times().1
     }
 
+    /// Whether its tokens may be struck off a bucket at this `level`, if they are still unsent.
+    pub(super) fn can_strike_off(&self, cause: Cause, level: &Level) -> bool {
+        let (taken_at, until, due) = self.times();
+        // Overdrawn tokens count from their arrival, so unsent ones are never too old.
+        let until = if cause == Cause::Overdraft { Timestamp::NEVER } else { until };
+        Op { action: Action::Refund { taken_at, until, due }, ..self.op }.is_accepted_at(level)
+    }
+
     fn times(&self) -> (Timestamp, Timestamp, Timestamp) {
         let Action::Refund { taken_at, until, due } = self.op.action else {
             return Default::default();
@@ -76,5 +85,22 @@ impl Refund {
             self.in_doubt_since = self.in_doubt_since.min(earlier.in_doubt_since);
         }
         is_alike
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bucket::Quota;
+
+    #[test]
+    fn only_overdrawn_tokens_are_struck_off_after_their_window() {
+        let (taken_at, until) = (Timestamp(1), Timestamp(0) + Micros::DAY - Micros(1));
+        let action = Action::Refund { taken_at, until, due: Timestamp::NEVER };
+        let refund = Refund::new(Op::new(Quota::per_day(9).windowed(), action, 1), 1);
+        let struck = |cause| {
+            [until, until + Micros(1)].map(|at| refund.can_strike_off(cause, &Level::full(at)))
+        };
+        assert_eq!([Cause::Overdraft, Cause::Fallback].map(struck), [[true, true], [true, false]]);
     }
 }

@@ -143,7 +143,7 @@ impl Outbox {
         let (quota, share) = (refund.op.quota, refund.share);
         self.edit(key, &quota, Urgency::Now, now, |pending, seen, time| {
             if let Some(cause) = cause.filter(|_| pending.may_hold_unsent(&refund, time)) {
-                if !refund.op.is_accepted_at(&pending.level(seen, &quota, true, time)) {
+                if !refund.can_strike_off(cause, &pending.level(seen, &quota, true, time)) {
                     return;
                 }
                 let price = refund.op.cost.saturating_mul(share.into());
