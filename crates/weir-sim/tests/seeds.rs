@@ -28,6 +28,11 @@ fn a_counter_counts_a_denial_once_though_its_check_was_lost() {
 }
 
 #[test]
+fn an_overdraft_does_not_spill_into_the_next_month() {
+    passes(&[44_498, 45_076]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

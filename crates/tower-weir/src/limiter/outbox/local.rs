@@ -84,7 +84,7 @@ impl Outbox {
             let (seen, skew) = self.cache.estimate(id, &op, now);
             let time = Time { ours: now, skew };
             let found = pending.map_or(seen, |pending| pending.level(seen, &op.quota, false, time));
-            if !found.has_room(&op.quota, op.cost) {
+            if !found.has_room(&op.quota, op.cost) || is_ending(&op.quota, found.at) {
                 return None;
             }
             let spend = |pending: &mut Pending| {
@@ -108,6 +108,13 @@ fn overdrawn(pending: &Pending) -> Option<u64> {
         Cause::Charge => Some(tokens),
         Cause::Fallback | Cause::Unlimited => None,
     })
+}
+
+/// Whether a long window is in its last second. Tokens that are overdrawn then could reach Redis in
+/// the next one, where they would count for long, and no refund would find them.
+#[inline]
+fn is_ending(quota: &Quota, at: Timestamp) -> bool {
+    quota.is_windowed() && quota.period >= Micros::HOUR && quota.time_to_turn(at, 1) < SENT_WITHIN
 }
 
 /// At half the overdraft it is urgent, so that the other half lasts until the answer. So it is if
