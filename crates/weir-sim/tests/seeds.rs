@@ -33,6 +33,11 @@ fn an_overdraft_does_not_spill_into_the_next_month() {
 }
 
 #[test]
+fn a_charge_in_an_outage_costs_the_client_no_refill() {
+    passes(&[85_082]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

@@ -84,14 +84,10 @@ impl Backend {
     ) {
         let charge = Op::new(bucket.quota, Action::Charge, cost.min(MAX_DEBT));
         self.change(client, bucket, &charge, now, |redis, key| {
-            let share = if redis.is_up(&key.digest) { 1 } else { redis.share(bucket) };
-            redis.outbox().spend(
-                key,
-                (Cause::Charge, share, &bucket.quota),
-                charge.cost,
-                urgency,
-                now,
-            );
+            let is_redis_up = redis.is_up(&key.digest);
+            let share = if is_redis_up { 1 } else { redis.share(bucket) };
+            let terms = (Cause::Charge { is_redis_up }, share, &bucket.quota);
+            redis.outbox().spend(key, terms, charge.cost, urgency, now);
         });
     }
 

@@ -394,12 +394,12 @@ mod tests {
 
     #[test]
     fn any_number_of_settlements_is_a_few_changes_with_the_same_sum() {
-        let (quota, mut pending) =
-            (Quota::per_month(1_000_000), having_spent(Cause::Charge, 1, SLOW, 0, 0));
+        let (quota, charge) = (Quota::per_month(1_000_000), Cause::Charge { is_redis_up: true });
+        let mut pending = having_spent(charge, 1, SLOW, 0, 0);
         let action =
             Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY, due: MIDNIGHT };
         for millis in 0..1_000 {
-            pending.spend((Cause::Charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
+            pending.spend((charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
             pending.push(Change::refund(Refund::new(Op::new(quota, action, 3), 1)), at(millis));
         }
         let write = write(&mut pending, 1_000, 1);

@@ -8,14 +8,17 @@
 
 use crate::bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Time, Timestamp};
 
-/// A charge that is sent within this time is sent in full, whatever the bucket was thought to hold.
+/// While Redis is up, a charge that is sent within this time is sent in full, whatever the bucket
+/// was thought to hold. In an outage it refills from the start, as what the fallback admits does.
 const GRACE: Micros = Micros::MILLISECOND.times(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// They are never forgiven: the fleet's bound rests on that.
     Overdraft,
-    Charge,
+    Charge {
+        is_redis_up: bool,
+    },
     /// A local bucket admitted them. They make no debt in Redis.
     Fallback,
     /// `Fallback::Allow` did. They make none here either.
@@ -43,7 +46,7 @@ impl Spent {
         quota: &Quota,
         now: Timestamp,
     ) -> Self {
-        let has_grace = cause == Cause::Charge && !quota.is_windowed();
+        let has_grace = cause == Cause::Charge { is_redis_up: true } && !quota.is_windowed();
         let at = if has_grace { now + GRACE } else { now };
         Self { cause, share, tokens: 0, ahead: level.used, credit: level.credit, at }
     }
@@ -93,7 +96,7 @@ impl Spent {
             true => (0, time.skew.to_theirs(self.lapses(quota, time.skew)) - Micros(1)),
             false => ((tokens * period - owed) as u64, Timestamp::NEVER),
         };
-        let is_capped = self.cause != Cause::Charge;
+        let is_capped = !matches!(self.cause, Cause::Charge { .. });
         Op::new(*quota, Action::Report { credit, until, is_capped }, tokens as u64)
     }
 
