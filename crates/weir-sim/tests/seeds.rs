@@ -38,6 +38,11 @@ fn a_charge_in_an_outage_costs_the_client_no_refill() {
 }
 
 #[test]
+fn what_a_share_admitted_does_not_count_in_the_next_window() {
+    passes(&[99_066]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

@@ -89,11 +89,14 @@ impl Spent {
         if self.cause == Cause::Overdraft {
             return Op::new(*quota, Action::Charge, self.tokens);
         }
-        let ((tokens, credit), period) = (self.left(quota, time), u128::from(quota.period.0));
+        // A share's price can exceed the burst. That debt is this instance's, and not the next window's.
+        let is_overpriced = self.cause == Cause::Fallback && self.share > 1 && quota.is_windowed();
+        let real = if is_overpriced { Self { cause: Cause::Unlimited, ..*self } } else { *self };
+        let ((tokens, credit), period) = (real.left(quota, time), u128::from(quota.period.0));
         let owed = (u128::from(tokens) * period - u128::from(credit)) / u128::from(self.share);
         let tokens = owed.div_ceil(period);
         let (credit, until) = match quota.is_windowed() {
-            true => (0, time.skew.to_theirs(self.lapses(quota, time.skew)) - Micros(1)),
+            true => (0, time.skew.to_theirs(real.lapses(quota, time.skew)) - Micros(1)),
             false => ((tokens * period - owed) as u64, Timestamp::NEVER),
         };
         let is_capped = !matches!(self.cause, Cause::Charge { .. });
