@@ -43,6 +43,11 @@ fn what_a_share_admitted_does_not_count_in_the_next_window() {
 }
 
 #[test]
+fn a_refund_finds_what_was_admitted_before_the_clock_was_known() {
+    passes(&[96_275]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

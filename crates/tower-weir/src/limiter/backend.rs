@@ -67,7 +67,9 @@ impl Backend {
             Source::Fallback => Some(Cause::Fallback),
             _ => None,
         };
-        let refund = outcome.refund_in_store(check);
+        let id = client.bucket(&check.bucket.name);
+        let skew = self.redis().map_or(Skew::default(), |redis| redis.cache().skew_of(id));
+        let refund = outcome.dated(skew).refund_in_store(check);
         self.change(client, &check.bucket, &refund, now, |redis, key| {
             redis.outbox().refund(key, Refund::new(refund, outcome.share), cause, now);
         });

@@ -3,7 +3,7 @@
 use super::input::Check;
 use crate::{
     Source,
-    bucket::{Action, Level, Micros, Op, Timestamp},
+    bucket::{Action, Level, Micros, Op, Skew, Timestamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub(crate) struct Outcome {
     pub(crate) level: Level,
     /// How long the request is to wait for the tokens that it reserved.
     pub(crate) queued: Micros,
+    /// The level's time is the process's own, since Redis had not yet told its clock.
+    pub(crate) is_on_own_clock: bool,
 }
 
 impl Outcome {
@@ -53,12 +55,12 @@ impl Outcome {
                 level.time_to_refill(&quota, quota.burst)
             }
         };
-        Self { status: Status::Taken, source, share, level, queued }
+        Self { status: Status::Taken, source, share, level, queued, is_on_own_clock: false }
     }
 
     /// One that no store was asked for.
     pub(crate) fn declared(status: Status, source: Source, level: Level) -> Self {
-        Self { status, source, share: 1, level, queued: Micros::ZERO }
+        Self { status, source, share: 1, level, queued: Micros::ZERO, is_on_own_clock: false }
     }
 
     #[inline]
@@ -79,6 +81,12 @@ impl Outcome {
             Status::Short => check.bucket.quota.is_counter() && (admitted || !check.shadow),
             _ => false,
         }
+    }
+
+    /// The same on Redis's clock, which has this `skew`.
+    pub(crate) fn dated(&self, skew: Skew) -> Self {
+        let at = if self.is_on_own_clock { skew.to_theirs(self.level.at) } else { self.level.at };
+        Self { level: Level { at, ..self.level }, is_on_own_clock: false, ..*self }
     }
 
     /// The operation that undoes the take. It lapses once the bucket has had the

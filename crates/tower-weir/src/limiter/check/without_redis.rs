@@ -35,6 +35,7 @@ pub(super) fn fall_back(
     if attempts[members[0]].is_for_a_place() {
         return placing::decide_here(core, &mut attempts[members[0]]);
     }
+    let marked = |outcome: Outcome| Outcome { is_on_own_clock: outcome.level.at == now, ..outcome };
     let mut counted = Members::new();
     for &member in members {
         let (id, check) = (attempts[member].id(), &attempts[member].check);
@@ -59,7 +60,7 @@ pub(super) fn fall_back(
                 outcome
             }
         };
-        attempts[member].decide(outcome);
+        attempts[member].decide(marked(outcome));
     }
     if counted.is_empty() || is_denied(attempts) {
         return;
@@ -81,7 +82,7 @@ pub(super) fn fall_back(
         }
         let outcome =
             Outcome::of(&attempts[member].check, Source::Fallback, share, level, reply.admitted);
-        attempts[member].decide(outcome);
+        attempts[member].decide(marked(outcome));
     }
 }
 
