@@ -48,6 +48,11 @@ fn a_refund_finds_what_was_admitted_before_the_clock_was_known() {
 }
 
 #[test]
+fn a_refund_and_a_restored_reset_do_not_both_erase_a_take() {
+    passes(&[89_417]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

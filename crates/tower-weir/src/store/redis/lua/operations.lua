@@ -172,6 +172,7 @@ local function apply(bucket, count, op, times, ...)
   local is_changed = count.used ~= used or count.credit ~= credit or count.excess ~= excess
   if is_changed then
     note_possible_loss(count, op, used, credit)
+    if action == REFUND then note_refund(count, used - count.used, ...) end
     if action == WAIT or count.used <= op.burst then count.rate = op.rate end
     put_count(bucket, count, op)
   end

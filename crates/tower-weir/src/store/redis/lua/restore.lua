@@ -15,7 +15,7 @@ local function add_gap(count, letter, from, to, used, credit)
   local gaps = count.gaps or {}
   if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
   local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
-  gap.kept_ms = now_ms + GAP_KEPT_MS
+  gap.refunded, gap.kept_ms = 0, now_ms + GAP_KEPT_MS
   table.insert(gaps, letter == 'B' and 1 or #gaps + 1, gap)
   count.gaps = gaps
   return gap
@@ -27,6 +27,14 @@ local function note_possible_loss(count, op, used, credit)
   local last = count.gaps and count.gaps[#count.gaps]
   if last and last.to > max(broke, now - RECONNECTED_WITHIN) then return end
   add_gap(count, 'G', count.written, now, used, credit)
+end
+
+-- If a reset turns out to lie in a gap, it had erased the tokens that were taken before the gap.
+-- Their refunds are then undone, or they would come off what was used since.
+local function note_refund(count, tokens, taken_at)
+  for _, gap in ipairs(count.gaps or {}) do
+    if taken_at <= gap.from then gap.refunded = min(gap.refunded + tokens, 2 ^ 47) end
+  end
 end
 
 -- For a count that is ahead of the clock, as after a failover. States from before that are not
@@ -54,7 +62,7 @@ local function gap_around(count, written)
   return add_gap(count, 'G', count.written, max(now, written + 1), count.used, count.credit)
 end
 
-local function restore_count(bucket, count, op, written, used, credit, at, rate, kept_ms)
+local function restore_count(bucket, count, op, written, used, credit, at, rate, kept_ms, _, _, _, reset_at)
   if written <= (bucket.marks and bucket.marks.reset_at or 0) then return false end
   if count.written == 0 and kept_ms < now_ms then return false end
   local gap = gap_around(count, written)
@@ -62,6 +70,7 @@ local function restore_count(bucket, count, op, written, used, credit, at, rate,
   count.rate = max(count.rate, rate)
   used, credit = refilled(used, credit, at, count.rate, op)
   local replaced, replaced_credit = refilled(gap.used, gap.credit, gap.at, count.rate, op)
+  if reset_at > gap.from then replaced, gap.refunded = max(replaced - gap.refunded, 0), 0 end
   add(count, used - replaced, credit - replaced_credit, op.period)
   gap.from, gap.used, gap.credit, gap.at = written, used, credit, now
   count.ends_ms = max(count.ends_ms, kept_ms)
@@ -77,8 +86,8 @@ local function restore_reset(bucket, reset_at)
     if count.at < reset_at then table.remove(bucket.counts, index) end
     for _, gap in ipairs(count.gaps or {}) do
       if gap.from < reset_at and reset_at < gap.to then
-        add(count, -gap.used, 0, 2 ^ 53)
-        gap.from, gap.used, gap.credit = reset_at, 0, 0
+        add(count, min(gap.refunded - gap.used, 0), 0, 2 ^ 53)
+        gap.from, gap.used, gap.credit, gap.refunded = reset_at, 0, 0, 0
       end
     end
   end

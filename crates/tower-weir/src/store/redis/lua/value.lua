@@ -5,7 +5,7 @@ local PLAIN, HAS_TAIL, IS_SPECIAL = 0, 1, 2 -- main.lua leaves a special value t
 local HEAD, COUNT, TAIL = '>BBc10I6I6I6I7I7', '>c10I6I6I6I7I7', '>I6I3'
 local SMOOTH, NO_SCHEDULE = 1, '\0\0\0\0\0\0\0\0\0\0'
 local RECEIPT, RECEIPT_BYTES, MOST_RECEIPTS = '>c8I6I4', 18, 512
-local GAP, MARKS = '>I7I7I6I6I7I6', '>I7I7I7I7I6'
+local GAP, MARKS = '>I7I7I6I6I7I6I6', '>I7I7I7I7I6'
 
 local LONGEST = 9e15 -- no time and no refill reaches this, but a damaged one
 
@@ -50,7 +50,8 @@ local function read_tail(bucket, count, value, position)
       count.awaits_import = true
     elseif letter == 'B' or letter == 'G' then
       local gap = { letter = letter }
-      gap.from, gap.to, gap.used, gap.credit, gap.at, gap.kept_ms, position = unpack_from(GAP, value, position)
+      gap.from, gap.to, gap.used, gap.credit, gap.at, gap.refunded, gap.kept_ms, position =
+        unpack_from(GAP, value, position)
       assert(max(gap.from, gap.to, gap.at) < LONGEST)
       count.gaps = count.gaps or {}
       if gap.kept_ms >= now_ms then count.gaps[#count.gaps + 1] = gap end
@@ -102,7 +103,8 @@ local function encode(bucket)
     if count.excess or count.awaits_import then flags = IS_SPECIAL end
     if records ~= '' then kept_ms = max(kept_ms, count.ends_ms) end
     for _, gap in ipairs(count.gaps or {}) do
-      records = records .. gap.letter .. pack(GAP, gap.from, gap.to, gap.used, gap.credit, gap.at, gap.kept_ms)
+      records = records .. gap.letter
+        .. pack(GAP, gap.from, gap.to, gap.used, gap.credit, gap.at, gap.refunded, gap.kept_ms)
       kept_ms = max(kept_ms, gap.kept_ms)
     end
     tail = tail .. records
