@@ -53,6 +53,11 @@ fn a_refund_and_a_restored_reset_do_not_both_erase_a_take() {
 }
 
 #[test]
+fn a_cluster_that_hung_up_on_the_first_question_is_found_out() {
+    passes(&[67_784]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

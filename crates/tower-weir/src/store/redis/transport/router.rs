@@ -189,13 +189,28 @@ impl<C: Call> Router<C> {
         }
     }
 
+    /// A server has sent a redirect. Says whether that can be followed. If the server had been
+    /// taken for a proxy, it has every slot until the next refresh.
+    pub(super) fn accept_cluster(self: &Arc<Self>) -> bool {
+        if self.routes().is_guess {
+            self.reroute(|old, _| {
+                let mut routes = Routes::cluster();
+                routes.nodes = old.nodes.clone();
+                routes.assign(0, SLOTS - 1, 0);
+                routes
+            });
+            self.request_refresh();
+        }
+        self.is_cluster()
+    }
+
     pub(super) fn install(self: &Arc<Self>, topology: &Topology) {
         self.reroute(|old, make| {
             let ranges = match &topology.layout {
                 Layout::Cluster(ranges) => ranges,
                 Layout::Single(address, sharing) => {
                     let mut routes = Routes::single();
-                    routes.sharing = *sharing;
+                    (routes.sharing, routes.is_guess) = (*sharing, topology.is_guess);
                     routes.caveat = topology.caveat.clone();
                     routes.add(address, || make(address));
                     return routes;

@@ -20,12 +20,15 @@ pub(super) struct Routes<C: Call> {
     pub(super) sharing: Sharing,
     /// What the survey found that may explain a failure.
     pub(super) caveat: Option<Arc<str>>,
+    /// The one node may be in a Cluster after all.
+    pub(super) is_guess: bool,
 }
 
 impl<C: Call> Routes<C> {
     /// With no node yet. The first that is added gets every key.
     pub(super) fn single() -> Self {
-        Self { nodes: Vec::new(), slots: Vec::new(), sharing: Sharing::Tag, caveat: None }
+        let (nodes, slots, caveat, is_guess) = Default::default();
+        Self { nodes, slots, sharing: Sharing::Tag, caveat, is_guess }
     }
 
     pub(super) fn cluster() -> Self {
@@ -95,6 +98,6 @@ impl<C: Call> Routes<C> {
 impl<C: Call> Clone for Routes<C> {
     fn clone(&self) -> Self {
         let (nodes, slots) = (self.nodes.clone(), self.slots.clone());
-        Self { nodes, slots, sharing: self.sharing, caveat: self.caveat.clone() }
+        Self { nodes, slots, caveat: self.caveat.clone(), ..*self }
     }
 }

@@ -100,7 +100,7 @@ async fn ask_stranger(
         // twemproxy hangs up on a command that it does not know.
         Err(error) if error.fault == Fault::Connection => {
             *connection = answering_again(connector, address).await?;
-            return Ok(single(Sharing::Tag));
+            return Ok(Topology { is_guess: true, ..single(Sharing::Tag) });
         }
         Err(error) => return Err(error),
     };

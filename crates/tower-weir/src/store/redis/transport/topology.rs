@@ -18,6 +18,8 @@ pub(super) struct Topology {
     pub(super) layout: Layout,
     /// What is wrong with it, though it may work in part.
     pub(super) caveat: Option<Arc<str>>,
+    /// The server hung up on the question, so it may be in a Cluster after all.
+    pub(super) is_guess: bool,
 }
 
 pub(super) enum Layout {
@@ -42,7 +44,7 @@ struct Announced<'a> {
 
 impl From<Layout> for Topology {
     fn from(layout: Layout) -> Self {
-        Self { layout, caveat: None }
+        Self { layout, caveat: None, is_guess: false }
     }
 }
 
@@ -66,7 +68,7 @@ impl Topology {
             return Err(StoreError::new(Fault::ClusterDown, caveat.unwrap_or_else(no_slots)));
         }
         let ranges = sound.into_iter().map(|(range, _)| range).collect();
-        Ok(Self { layout: Layout::Cluster(ranges), caveat })
+        Ok(Self { caveat, ..Layout::Cluster(ranges).into() })
     }
 }
 

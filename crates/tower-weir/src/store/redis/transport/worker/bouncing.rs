@@ -31,7 +31,7 @@ impl<P: Protocol> Worker<P> {
             Refusal::TryAgain => return Self::fail(job, migrating()),
             Refusal::NoScript => self.dialect.scripts_sent = 0,
             Refusal::CrossSlot => self.router.suspect_proxy(),
-            Refusal::Moved(_) | Refusal::Ask(_) if !self.router.is_cluster() => {
+            Refusal::Moved(_) | Refusal::Ask(_) if !self.router.accept_cluster() => {
                 let hint = "the server is in a Cluster, but did not answer CLUSTER SLOTS";
                 return Self::fail(job, StoreError::new(Fault::NoPerm, hint));
             }
