@@ -162,13 +162,13 @@ impl<'a> Books<'a> {
         let entry = Entry { request: Some(request), kind: Kind::Unknown, ..entry };
         let own_line = line.filter(|line| line.terms.schedule == self.schedule);
         let was_lost = timing.lost_calls(request).next().is_some();
+            // A waiter may have taken tokens before its wait, and have been denied after it.
+            let has_waited = self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0)
+                && request.end == End::Denied
+                && request.during.length() > timing.round_trip(request.process) + TICK;
         // Redis's answer for the bucket shows that its check was not among the lost calls.
         let was_answered = own_line.is_some_and(|line| {
             let is_final = request.end == End::Admitted || line.answer != Answer::Fits;
-            // A waiter may have reserved its tokens before a pause came and denied it.
-            let has_waited = self.limit.max_wait > 0
-                && request.end == End::Denied
-                && request.during.length() > timing.round_trip(request.process) + TICK;
             line.source == Source::Redis && is_final && !has_waited
         });
 
@@ -194,7 +194,9 @@ impl<'a> Books<'a> {
             // A waiter's tokens stay taken if another has queued behind it.
             let took_none = own_line.is_some_and(|line| line.source == Source::Cache);
             self.entries.extend((!took_none).then_some(entry));
-        } else if own_line.is_none_or(|line| line.answer == Answer::Fits || is_late(line)) {
+        } else if has_waited
+            || own_line.is_none_or(|line| line.answer == Answer::Fits || is_late(line))
+        {
             // Promised: a refund follows a denial at once. An overdraft's may wait.
             let delay = if self.limit.overdraft > 0 { SECOND } else { TIMEOUT };
             let refunded = timing.delivered(request.process, request.during.to, delay);

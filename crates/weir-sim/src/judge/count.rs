@@ -24,13 +24,15 @@ pub(super) struct View<'a> {
     request: Option<&'a Request>,
     /// Its process adds what it has admitted itself.
     is_local: bool,
+    /// The request's own check ran and was lost, so its fallback may have seen those tokens.
+    has_own_take: bool,
 }
 
 impl<'a> View<'a> {
     /// When everything that will ever arrive has arrived.
     pub(super) fn at_the_end() -> Self {
         let end = Span::new(NEVER / 2, NEVER / 2);
-        Self { during: end, now: end, request: None, is_local: false }
+        Self { during: end, now: end, request: None, is_local: false, has_own_take: false }
     }
 
     pub(super) fn of(books: &Books<'_>, request: &'a Request, line: &Line) -> Self {
@@ -38,7 +40,10 @@ impl<'a> View<'a> {
         let error =
             if is_local { books.clock_error(request.process, request.during.from) } else { 1 };
         let during = Span::new(books.level_known_since(request, line), request.during.to);
-        Self { during, now: request.during.widened(error), request: Some(request), is_local }
+        let has_own_take = line.source == Source::Fallback
+            && books.run.timing.lost_calls(request).any(|fate| fate.ran().is_some());
+        let now = request.during.widened(error);
+        Self { during, now, request: Some(request), is_local, has_own_take }
     }
 }
 
@@ -202,9 +207,14 @@ fn most_since(books: &Books<'_>, view: View<'_>, reset: Ms, window: Ms) -> Sum {
     let cuts: Vec<_> = resets(books).chain(turn(books).map(|at| Span::new(at, at))).collect();
     let has_arrived =
         |entry, lands: Span| lands.to < view.during.from && survival.keeps(entry, lands);
-    for entry in books.entries.iter().filter(|entry| !entry.is_of(view.request)) {
+    for entry in books.entries.iter().filter(|one| view.has_own_take || !one.is_of(view.request)) {
         let times = |lands| 1 + u64::from(survival.may_repeat(entry, lands));
-        let is_returned = entry.kind == Kind::Held && has_arrived(entry, entry.lands);
+        // Overdrawn tokens that a fault holds up past their window's end cannot be refunded.
+        let is_stranded = books.limit.overdraft > 0
+            && turn(books).is_some_and(|turn| entry.dated.contains(turn))
+            && books.run.timing.mishaps(entry.process, entry.lands).next().is_some();
+        let is_returned =
+            entry.kind == Kind::Held && has_arrived(entry, entry.lands) && !is_stranded;
         let may_count = entry.lands.from.min(entry.dated.from) <= view.during.to
             && entry.lands.to >= reset
             && entry.dated.to >= window

@@ -75,8 +75,8 @@ fn an_outage_admits_what_is_stated(books: &Books<'_>) {
     let admitted = || books.entries.iter().filter(|entry| entry.is_admission());
     let (began, instances) = (fault.during.from, scenario.instances as f64);
     let last = admitted().map(|entry| entry.made.to).max().unwrap_or(0);
-    let budget = books.highest.burst as f64 + refill(books, Span::new(TRAFFIC.from, last));
-    let budget = budget + overdrafts(books);
+    let run = Span::new(TRAFFIC.from, last);
+    let budget = books.highest.burst as f64 + refill(books, run) + overdrafts(books, run);
     let ended =
         admitted().filter(|one| one.is_fallback()).map(|one| one.made.to).fold(began, Ms::max);
     let unseen: f64 =

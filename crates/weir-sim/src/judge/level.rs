@@ -5,11 +5,12 @@ use tower_weir::{Fallback, Source};
 use super::{
     books::{Books, Kind},
     count::{self, View},
+    rates,
     timing::TICK,
 };
 use crate::{
     history::{Answer, Line, Request},
-    scenario::TIMEOUT,
+    scenario::{Fault, TIMEOUT},
     time::{Ms, Span},
 };
 
@@ -58,7 +59,20 @@ pub(super) fn most(books: &Books<'_>, request: &Request, line: &Line, parts: u64
         let refill = periods * books.lowest.tokens as f64 / parts as f64;
         level = f64::max(level, taken as f64 - refill);
     }
-    level
+    level + lost_in_transit(books, request)
+}
+
+/// What the fallback admitted is sent as its process last reckoned it. So each outage may cost the
+/// refill of one round trip.
+fn lost_in_transit(books: &Books<'_>, request: &Request) -> f64 {
+    let scenario = books.run.scenario;
+    let has_cost = |fault: &&Fault| {
+        let since = Span::new(fault.during.from, request.during.from);
+        books.entries.iter().any(|entry| entry.is_fallback() && since.contains(entry.made.to))
+    };
+    let lost = scenario.faults.iter().filter(has_cost).count() as u64 * scenario.round_trip;
+    let is_smooth = lost > 0 && !books.schedule.is_windowed();
+    if is_smooth { rates::refill(books, Span::new(0, lost)) } else { 0.0 }
 }
 
 /// What the decision may have counted, in the order of its latest date. Each take comes with the

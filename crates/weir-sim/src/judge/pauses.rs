@@ -74,7 +74,12 @@ impl<'a> Pauses<'a> {
     }
 
     fn seen(&self) -> impl Iterator<Item = Pause> {
-        self.run.decisions(self.key).filter_map(|(request, line)| {
+        // Redis may show a pause that had been cleared, until it has been given back the clear.
+        let is_sure = |(request, _): &(&Request, _)| {
+            !self.run.timing.is_restoring(request.during)
+                || self.clears().all(|clear| clear.during.from > request.during.to)
+        };
+        self.run.decisions(self.key).filter(is_sure).filter_map(|(request, line)| {
             match (line.answer, line.source) {
                 (Answer::Paused(left), Source::Redis) => Some(Pause {
                     known_to: Some((request.process, request.during.to)),

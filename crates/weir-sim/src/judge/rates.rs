@@ -32,15 +32,22 @@ pub(super) fn refill(books: &Books<'_>, span: Span) -> f64 {
     periods * books.highest.tokens as f64
 }
 
-/// `N × overdraft`. A process that takes another's place has an overdraft of its own.
-pub(super) fn overdrafts(books: &Books<'_>) -> f64 {
+/// `N × overdraft`. A process that takes another's place has an overdraft of its own. A counter
+/// carries no debt, so it has them anew in each window of `span`.
+pub(super) fn overdrafts(books: &Books<'_>, span: Span) -> f64 {
+    let terms = books.highest;
+    let turns = if terms.is_counter { refill(books, span) / terms.tokens as f64 } else { 0.0 };
+    (1.0 + turns) * overdrafts_at_once(books)
+}
+
+fn overdrafts_at_once(books: &Books<'_>) -> f64 {
     let processes = books.run.scenario.processes.iter().filter(|one| one.instance.is_some());
     (processes.count() as u64 * books.limit.overdraft) as f64
 }
 
 fn budget(books: &Books<'_>, span: Span) -> f64 {
     let (timing, terms) = (&books.run.timing, books.highest);
-    let full = terms.burst as f64 + overdrafts(books);
+    let full = terms.burst as f64 + overdrafts_at_once(books);
     // A reset fills the bucket. So may a loss of data, and again the restoring of a reset.
     let resets = books.resets.iter().filter(|reset| timing.effect_of(reset).from <= span.to);
     let fills = resets.count() + usize::from(timing.loss.is_some_and(|loss| loss.from <= span.to));
@@ -52,9 +59,8 @@ fn budget(books: &Books<'_>, span: Span) -> f64 {
         }
         wait => refill(books, Span::new(0, wait)),
     };
-    // A counter carries no debt, so it has its overdrafts anew in each window.
-    let windows = if terms.is_counter { refill(books, span) / terms.tokens as f64 } else { 0.0 };
-    full + refill(books, span) + fills as f64 * (full + waiting) + windows * overdrafts(books)
+    let usual = terms.burst as f64 + refill(books, span) + overdrafts(books, span);
+    usual + fills as f64 * (full + waiting)
 }
 
 /// Tokens that were taken before `from` and may have come back after it. What the fallback
