@@ -58,6 +58,11 @@ fn a_cluster_that_hung_up_on_the_first_question_is_found_out() {
 }
 
 #[test]
+fn late_takes_that_fill_a_bucket_are_refunded_whole() {
+    passes(&[37_632]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

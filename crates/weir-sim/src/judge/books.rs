@@ -162,10 +162,10 @@ impl<'a> Books<'a> {
         let entry = Entry { request: Some(request), kind: Kind::Unknown, ..entry };
         let own_line = line.filter(|line| line.terms.schedule == self.schedule);
         let was_lost = timing.lost_calls(request).next().is_some();
-            // A waiter may have taken tokens before its wait, and have been denied after it.
-            let has_waited = self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0)
-                && request.end == End::Denied
-                && request.during.length() > timing.round_trip(request.process) + TICK;
+        // A waiter may have taken tokens before its wait, and have been denied after it.
+        let has_waited = self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0)
+            && request.end == End::Denied
+            && request.during.length() > timing.round_trip(request.process) + TICK;
         // Redis's answer for the bucket shows that its check was not among the lost calls.
         let was_answered = own_line.is_some_and(|line| {
             let is_final = request.end == End::Admitted || line.answer != Answer::Fits;
