@@ -166,6 +166,19 @@ async fn a_digest_finds_the_bucket_and_its_own_quota_and_the_wrong_secret_finds_
     succeeds(&gateway, "inspect api --digest -AAAAAAAAAAAAAAAAAAAAA");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_whose_bucket_cannot_be_read_can_still_be_blocked() {
+    let server = Server::start();
+    let gateway = Gateway::start(&config(&server.url(), ""));
+    let key = format!("weir:{{{}}}:api~2", Limiter::in_memory().digest(&Identity::new("a")));
+    let of_a_later_release = "return redis.call('SET', KEYS[1], string.char(0xB3))";
+    server.query::<()>(&["EVAL", of_a_later_release, "1", &key]);
+    assert_ne!(gateway.command("inspect api a").0, 0);
+
+    assert!(succeeds(&gateway, "block api a --for 1h").contains("now: blocked"));
+    assert_eq!(listed(&gateway, "rules").len(), 1);
+}
+
 #[test]
 fn a_wrong_rule_is_exit_2_and_the_cause() {
     let server = Server::start();

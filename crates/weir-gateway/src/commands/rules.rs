@@ -19,12 +19,14 @@ use crate::{
 pub(super) fn set_override(args: &OverrideArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(&args.client)?;
     let bucket = overridden(&target, args).map_err(Failure::Input)?;
-    set_rule(&fleet, &target, fleet.limiter.set_override(&bucket, args.duration), args.duration)
+    let write = fleet.limiter.set_override(&bucket, args.duration);
+    set_rule(&fleet, &target, write, &bucket.quota().to_string(), args.duration)
 }
 
 pub(super) fn block(args: &BlockArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(&args.client)?;
-    set_rule(&fleet, &target, fleet.limiter.block(&target.bucket, args.duration), args.duration)
+    let write = fleet.limiter.block(&target.bucket, args.duration);
+    set_rule(&fleet, &target, write, "blocked", args.duration)
 }
 
 pub(super) fn clear(args: &ClientArgs) -> Result<String, Failure> {
@@ -96,19 +98,20 @@ fn set_rule(
     fleet: &Fleet,
     target: &Target,
     write: impl Future<Output = Result<Option<FleetRule>, StoreError>>,
+    effect: &str,
     duration: Duration,
 ) -> Result<String, Failure> {
+    // It is read for the notes only, so a rule can be set while its client's shard is down.
+    let inspect = || fleet.ask(fleet.limiter.inspect(&target.bucket)).ok();
     // An override of another period starts from zero, whatever the client has used.
-    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let before = inspect();
     let replaced = fleet.ask(write)?;
-    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
-    let effect =
-        if level.is_blocked() { "blocked".to_owned() } else { level.bucket().quota().to_string() };
     let mut report = format!("{}now: {effect}\nfor: {}\n", target.heading(), time(duration));
     if let Some(rule) = replaced {
         report += &format!("replaced: {}\n", describe(&rule));
     }
-    if let Some(left) = level.paused_for().filter(|_| !level.is_blocked()) {
+    if let Some(left) = inspect().filter(|level| !level.is_blocked()).and_then(|it| it.paused_for())
+    {
         report +=
             &format!("note: the client is banned for {} more; `reset` ends that.\n", time(left));
     }
@@ -118,7 +121,7 @@ fn set_rule(
     let top = fleet.ask(fleet.limiter.most_denied()).unwrap_or_default();
     if !top.iter().any(|row| (row.limit(), row.digest()) == (target.bucket.name(), &target.digest))
     {
-        report += note_if_unknown(&before);
+        report += before.as_ref().map_or("", note_if_unknown);
     }
     Ok(report)
 }
