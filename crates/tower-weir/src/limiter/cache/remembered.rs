@@ -11,6 +11,8 @@ use crate::{
 
 /// Shorter counts have refilled by the time that anyone would miss them.
 const LONG_LIVED: Micros = Micros::HOUR;
+/// Under any quota, this much refill is over before a Redis that restarts could be told of it.
+const FLEETING: Micros = Micros::SECOND.times(10);
 
 /// Where in a count's history an answer was. Both times are Redis's.
 #[derive(Clone, Copy, Debug, Default)]
@@ -138,6 +140,8 @@ impl Remembered {
 
 #[inline]
 fn is_long_lived(count: &Count, answer: &Answer) -> bool {
-    answer.written > Timestamp(0)
-        && (count.ends() > count.at() + LONG_LIVED || count.quota().refill_time() > LONG_LIVED)
+    let (lasts, quota) = (count.ends().since(count.at()), count.quota());
+    let is_of_a_long_quota =
+        || (lasts > FLEETING || quota.is_windowed()) && quota.refill_time() > LONG_LIVED;
+    answer.written > Timestamp(0) && (lasts > LONG_LIVED || is_of_a_long_quota())
 }
