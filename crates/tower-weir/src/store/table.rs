@@ -148,13 +148,22 @@ impl<R: Record> Table<R> {
     }
 
     /// A shard grows only for records that still matter. If a sweep frees little, it grows at
-    /// once, so that many inserts pay for the next sweep.
+    /// once, so that many inserts pay for the next sweep. But while the table is evicting, a shard
+    /// with more than its part is the one to evict, or in time each would double.
     #[cold]
     fn sweep_or_grow(&self, shard: &Shard<R>, now: Timestamp) {
         self.sweep(shard, now);
         let mut records = shard.records.lock();
-        let room = records.capacity() - records.len();
-        if room > 0 && room < records.len() / EVICTED_PART {
+        let (room, wanted) = (records.capacity() - records.len(), records.len() / EVICTED_PART);
+        if room >= wanted {
+            return;
+        }
+        let is_evicting =
+            self.counts.next_evicted.load(Relaxed) > 0 && self.len() + 2 * wanted >= self.capacity;
+        if is_evicting && records.len() > self.capacity / self.shards.len() {
+            drop(records);
+            self.evict(shard, now);
+        } else {
             records.reserve(room + 1);
         }
     }
@@ -267,5 +276,52 @@ impl<R: Record> Locked<'_, R> {
         if expires > self.now && expires.0 < self.first_expiry.load(Relaxed) {
             self.first_expiry.store(expires.0, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{ClientIds, Name};
+
+    struct Until(Timestamp);
+
+    impl Record for Until {
+        const IS_BUCKET: bool = false;
+
+        fn expires(&self) -> Timestamp {
+            self.0
+        }
+
+        fn worth(&self, _: Timestamp) -> f32 {
+            1.0
+        }
+    }
+
+    /// Adds a record in each microsecond, which lives for `life` of them. Gives the room for records.
+    fn flood(table: &Table<Until>, times: std::ops::Range<u64>, life: u64) -> usize {
+        let (ids, name) = (ClientIds::keyed(1, 2), Name::unchecked("api"));
+        for now in times {
+            let id = ids.of(&now.to_le_bytes()).bucket(&name);
+            let new = || Until(Timestamp(now + life));
+            table.with(id, Timestamp(now), |shard| shard.edit(id, new, |_| ()));
+        }
+        table.shards.iter().map(|shard| shard.records.lock().capacity()).sum()
+    }
+
+    #[test]
+    fn expired_records_make_no_shard_grow() {
+        let table = Table::new(100_000);
+        assert!(flood(&table, 0..50_000, 1_000) < 8_000);
+        assert!(table.len() >= 1_000);
+    }
+
+    #[test]
+    fn a_table_that_is_full_stays_its_size() {
+        let table = Table::new(6_700);
+        let when_full = flood(&table, 0..6_700, 1_000_000);
+        assert_eq!(table.len(), 6_700);
+        assert_eq!(flood(&table, 6_700..100_000, 1_000_000), when_full);
+        assert!((6_000..=6_700).contains(&table.len()));
     }
 }
