@@ -36,6 +36,9 @@ struct Cli {
     /// Draw the ratios into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Run the limiter with `import_old_counts(false)`
+    #[arg(long)]
+    no_import: bool,
     /// Be the child process whose memory is measured
     #[arg(long, hide = true)]
     serve_clients: Option<u32>,
@@ -90,6 +93,7 @@ async fn main() -> Result<()> {
         return memory::ban_clients(&url).await;
     }
     ensure!(!cfg!(debug_assertions), "run it with --release");
+    weir::IMPORTS.store(!cli.no_import, std::sync::atomic::Ordering::Relaxed);
     let plan = Plan { rounds: cli.rounds, turn: Duration::from_secs(cli.seconds) };
     let mut report = Report::default();
     for work in if cli.work.is_empty() { Work::value_variants() } else { &cli.work } {

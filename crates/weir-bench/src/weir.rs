@@ -1,15 +1,25 @@
 //! The limiter on Redis, as a contender.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use tower_weir::{Bucket, Check, Identity, Limiter, LimiterBuilder, Quota, Source};
 
 use crate::{load::Contender, plain};
 
+/// Set once, from the command line.
+pub(crate) static IMPORTS: AtomicBool = AtomicBool::new(true);
+
 pub(crate) fn on(url: &str) -> LimiterBuilder {
     // A fallback fails the run, and one stall of a shared machine should not.
-    Limiter::builder().redis([url]).timeout(Duration::from_millis(500))
+    let limiter = Limiter::builder().redis([url]).timeout(Duration::from_millis(500));
+    limiter.import_old_counts(IMPORTS.load(Relaxed))
 }
 
 #[derive(Clone)]

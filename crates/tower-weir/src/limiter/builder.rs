@@ -53,6 +53,7 @@ pub struct LimiterBuilder {
     prefix: String,
     secret: Option<Vec<u8>>,
     gathered_slots: Option<u16>,
+    imports: bool,
     instances: Option<u32>,
     local_capacity: usize,
     max_waiters: usize,
@@ -74,6 +75,7 @@ impl LimiterBuilder {
             prefix: "weir".to_owned(),
             secret: None,
             gathered_slots: None,
+            imports: true,
             instances: None,
             local_capacity: 100_000,
             max_waiters: 10_000,
@@ -150,6 +152,13 @@ impl LimiterBuilder {
     /// ```
     pub fn gather_slots(mut self, slots: u16) -> Self {
         self.gathered_slots = Some(slots);
+        self
+    }
+
+    /// With `false`, the counts that releases with stored format 1 left in Redis are not looked
+    /// for. That spares Redis a lookup for each bucket that is full.
+    pub fn import_old_counts(mut self, imports: bool) -> Self {
+        self.imports = imports;
         self
     }
 
@@ -246,8 +255,9 @@ impl LimiterBuilder {
     pub fn build(self) -> Result<Limiter, ConfigError> {
         self.validate().map_err(ConfigError::new)?;
         let (clock, ids) = self.clock_and_ids();
+        let keys = Keys::new(&self.prefix, self.secret.as_deref())?;
         let setup = Setup {
-            keys: Keys::new(&self.prefix, self.secret.as_deref())?.gathered(self.gathered_slots)?,
+            keys: keys.gathered(self.gathered_slots)?.importing(self.imports),
             board: Arc::new(Board::new(self.instances)),
             clock,
             ids,

@@ -64,6 +64,7 @@ pub(crate) struct Keys {
     prefix: String,
     secret: Option<Hmac<Sha256>>,
     gathering: Option<Arc<Gathering>>,
+    imports: bool,
 }
 
 impl Keys {
@@ -79,12 +80,21 @@ impl Keys {
         let secret = secret
             .map(|secret| keyed(secret).ok_or_else(|| ConfigError::new("the secret is empty")))
             .transpose()?;
-        Ok(Self { prefix: prefix.to_owned(), secret, gathering: None })
+        Ok(Self { prefix: prefix.to_owned(), secret, gathering: None, imports: true })
     }
 
     /// The same, with all clients in this many slots.
     pub(crate) fn gathered(self, slots: Option<u16>) -> Result<Self, ConfigError> {
         Ok(Self { gathering: slots.map(Gathering::new).transpose()?.map(Arc::new), ..self })
+    }
+
+    /// The same, with or without a look at the key of format 1 for a bucket that has no count.
+    pub(crate) fn importing(self, imports: bool) -> Self {
+        Self { imports, ..self }
+    }
+
+    pub(super) fn imports(&self) -> bool {
+        self.imports
     }
 
     /// The first half of SHA-256, or of HMAC-SHA-256 under the secret.

@@ -16,6 +16,7 @@ on_each_deployment!(
     a_request_by_the_second_neither_uses_up_nor_hides_a_month,
     a_month_that_is_refunded_to_zero_is_not_imported_again,
     a_month_that_is_reset_is_not_imported_again,
+    without_importing_old_counts_are_not_looked_for_and_new_ones_are_shared,
 );
 
 /// Stores a month with 800 of 1,000 used, and gives its bucket and its key.
@@ -127,4 +128,14 @@ async fn a_month_that_is_reset_while_its_slot_migrates_is_not_imported_again() {
         };
         assert_eq!(count_after_a_migration(has_moved, reset).await, 2, "{has_moved}");
     }
+}
+
+async fn without_importing_old_counts_are_not_looked_for_and_new_ones_are_shared(
+    redis: Deployment,
+) {
+    let limiter = ready(patient(redis.url()).import_old_counts(false)).await;
+    let (month, _) = old_month(&redis);
+    assert_eq!(limiter.inspect(&month).await.unwrap().used(), 0);
+    assert_eq!(stored_count(&redis, &month).await, 800);
+    assert_eq!(limiter.check(&month, 1).await.used(), 801);
 }

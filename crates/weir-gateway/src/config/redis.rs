@@ -34,6 +34,8 @@ pub(crate) struct RedisConfig {
     /// Keeps all clients in this many of a Cluster's slots. A new number starts new buckets.
     #[schemars(range(min = 1, max = 1_024))]
     gather_slots: Option<u16>,
+    /// With false, counts in stored format 1 are not looked for, which spares Redis a lookup.
+    import_old_counts: bool,
     /// Makes the URLs Sentinels, and names their primary.
     pub(super) sentinel_master: Option<String>,
     /// What the split fallback divides by. By default the instances are counted.
@@ -60,6 +62,7 @@ impl Default for RedisConfig {
             timeout: Text(TimeSpan(Duration::from_millis(50))),
             prefix: "weir".to_owned(),
             gather_slots: None,
+            import_old_counts: true,
             sentinel_master: None,
             instances: None,
             password_file: None,
@@ -191,6 +194,7 @@ impl RedisConfig {
     pub(super) fn configure(&self, limiter: LimiterBuilder) -> Result<LimiterBuilder> {
         let urls = self.urls.iter().map(|url| url.0.0.as_str());
         let mut limiter = limiter.redis(urls).timeout(self.timeout.get()).prefix(&self.prefix);
+        limiter = limiter.import_old_counts(self.import_old_counts);
         if let Some(slots) = self.gather_slots {
             limiter = limiter.gather_slots(slots);
         }

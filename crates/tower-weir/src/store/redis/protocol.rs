@@ -34,6 +34,7 @@ const YOUNG_CONNECTION: Micros = Micros::SECOND.times(30);
 
 pub(super) struct BucketProtocol {
     keys: Keys,
+    script: &'static script::Text,
     clock: Clock,
     writer: u64,
     observer: Arc<dyn Observer>,
@@ -73,9 +74,9 @@ impl Protocol for BucketProtocol {
             }
             let mut command = Cmd::with_capacity(run.keys + 5, 64 + run.keys * 128);
             if dialect.scripts_sent >= scripts_needed {
-                command.arg("EVALSHA").arg(script::SHA1.as_str());
+                command.arg("EVALSHA").arg(self.script.sha1.as_str());
             } else {
-                command.arg("EVAL").arg(script::SOURCE);
+                command.arg("EVAL").arg(self.script.source.as_str());
                 dialect.scripts_sent += 1;
             }
             // A run is exclusive on a Cluster, where a missing key would stop it.
@@ -176,8 +177,8 @@ impl Protocol for BucketProtocol {
 
 impl BucketProtocol {
     pub(super) fn new(keys: Keys, clock: Clock, writer: u64, observer: Arc<dyn Observer>) -> Self {
-        let probe_name = Name::unchecked("~probe");
-        Self { keys, clock, writer, observer, probe_name, warned_of: Default::default() }
+        let (probe_name, script) = (Name::unchecked("~probe"), script::Text::of(keys.imports()));
+        Self { keys, script, clock, writer, observer, probe_name, warned_of: Default::default() }
     }
 
     fn observe(&self, fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer], heard: &Heard) {

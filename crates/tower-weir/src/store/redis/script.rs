@@ -19,7 +19,7 @@
 //! rate, and when it was written and made; and with `HAS_MARKS` the five marks. Or, for a usual
 //! entry that was admitted every time, it is the first 44 bytes of the stored value.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use bytes::{Buf, BufMut};
 
@@ -39,8 +39,23 @@ pub(super) const SOURCE: &str = concat!(
     include_str!("lua/operations.lua"),
     include_str!("lua/main.lua"),
 );
-pub(super) static SHA1: LazyLock<String> =
-    LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
+
+/// The script as it is sent.
+pub(super) struct Text {
+    pub(super) source: String,
+    pub(super) sha1: String,
+}
+
+impl Text {
+    /// The choice is in the source, since an option would cost every call what it is meant to save.
+    pub(super) fn of(imports: bool) -> &'static Self {
+        static TEXTS: [OnceLock<Text>; 2] = [const { OnceLock::new() }; 2];
+        TEXTS[usize::from(imports)].get_or_init(|| {
+            let source = SOURCE.replacen("IMPORTS = true", &format!("IMPORTS = {imports}"), 1);
+            Self { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
+        })
+    }
+}
 
 /// The bytes of an entry with nothing after its cost.
 const PLAIN_ENTRY: usize = 52;

@@ -39,9 +39,9 @@ end
 -- key held something else.
 local function import(bucket, count, op)
   local key, marks = old_key(op.key), bucket.marks
-  local found = redis.pcall('MGET', key)
+  local found = IMPORTS and redis.pcall('MGET', key) or {}
   local value, was_awaited = found[1], count.awaits_import
-  count.awaits_import = not value and (is_asking or found.err ~= nil)
+  count.awaits_import = IMPORTS and not value and (is_asking or found.err ~= nil)
   if not value then return was_awaited and not count.awaits_import end
   if #value ~= OLD_BYTES or value:byte(1) ~= OLD_FORMAT then return was_awaited, true end
 

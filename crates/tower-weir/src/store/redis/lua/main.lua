@@ -9,7 +9,7 @@ local index, position, replies, count, run = 1, 1, 0, #keys, nil
 local all_alike = length == 52 -- one entry stands for all
 local action, flags, times, terms, rate, period, burst, cost, after, is_plain
 local has_no_old_keys -- of format 1, for any key that is missing; nil until one is
-if options >= ASKING then has_no_old_keys = false end
+if not IMPORTS or options >= ASKING then has_no_old_keys = not IMPORTS end
 local fresh, fresh_expiry -- what that one entry makes of a missing key
 while index <= count do
   if not (all_alike and action) then
@@ -109,7 +109,7 @@ while index <= count do
   end
   if not reply then
     run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms,
-      notes, UNIT, origin_ms, options >= ASKING, writer, connected, broke)
+      notes, UNIT, origin_ms, IMPORTS, options >= ASKING, writer, connected, broke)
     reply, index, next_position = run(index, position)
   end
   if count == 1 then return reply end

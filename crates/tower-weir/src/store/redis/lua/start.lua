@@ -9,6 +9,7 @@ local keys, input = KEYS, ARGV[1]
 local ENTRY = '<BBHc16dddd'
 local LEAD, REFUSES_TIME, ASKING = 1, 2, 4 -- options
 local NO_TIME = 1 -- a note in the reply
+local IMPORTS = true -- script.rs also makes a script without
 
 local length, options, writer, connected, broke = #input, 0, nil, 0, 0
 if length % 2 == 1 then
@@ -54,6 +55,6 @@ local values = call('MGET', unpack(keys))
 -- Lua makes closures anew for every call, and most calls need none. So the files from here to
 -- main.lua are the body of one function, which takes what it needs as arguments.
 local function general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms,
-                       notes, UNIT, origin_ms, is_asking, writer, connected, broke)
+                       notes, UNIT, origin_ms, IMPORTS, is_asking, writer, connected, broke)
 local max, min, floor, ceil = math.max, math.min, math.floor, math.ceil
 
