@@ -75,6 +75,17 @@ impl Bucket {
         self
     }
 
+    /// Keeps its count under this name, which limits of any name can share. Headers, metrics,
+    /// overrides and blocks still go by the limit's.
+    ///
+    /// # Errors
+    ///
+    /// If that could not be a limit's name.
+    pub fn stored_as(self, name: &str) -> Result<Self, ConfigError> {
+        Name::check(name)?;
+        Ok(Self { name: Name::stored_as(self.name.as_str(), name), ..self })
+    }
+
     /// The limit's name.
     pub fn name(&self) -> &str {
         self.name.as_str()

@@ -14,7 +14,7 @@ pub(crate) struct ClientId(u128);
 impl ClientId {
     /// The client's bucket under the limit with this name.
     pub(crate) fn bucket(self, name: &Name) -> BucketId {
-        BucketId(self.0 ^ u128::from(name.hash() as u64))
+        BucketId(self.0 ^ u128::from(name.stored_hash()))
     }
 
     pub(crate) fn fingerprint(self) -> Fingerprint {
@@ -41,7 +41,7 @@ pub(crate) struct BucketId(u128);
 impl BucketId {
     /// Whose it is, given its limit's name.
     pub(crate) fn client(self, name: &Name) -> ClientId {
-        ClientId(self.0 ^ u128::from(name.hash() as u64))
+        ClientId(self.0 ^ u128::from(name.stored_hash()))
     }
 
     /// Bits that no map uses, and that all of one client's buckets have in common.

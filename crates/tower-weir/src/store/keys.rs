@@ -8,7 +8,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest as _, Sha256};
 
 use super::{
-    Slot,
+    Name, Slot,
     gathering::{Gathering, Home},
 };
 use crate::ConfigError;
@@ -136,6 +136,12 @@ impl Keys {
             None => self.write_start(&digest.0, key),
         }
         key.extend_from_slice(name.as_bytes());
+    }
+
+    /// The key of a bucket's counts or places, but for its suffix.
+    #[inline]
+    pub(super) fn write_bucket(&self, digest: &Digest, name: &Name, key: &mut Vec<u8>) {
+        self.write(digest, name.stored(), key);
     }
 
     /// The key that is only there for a proxy to route by.

@@ -1,4 +1,7 @@
 //! A limit's name, checked once so that it is safe in a key, header, label or log.
+//!
+//! Its counts are usually stored under that name. Those of a bare quota, and of an Envoy rule, are
+//! stored under another, which does not change with the limit's.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -15,7 +18,7 @@ const MAX_LEN: usize = 64;
 /// Every decision holds its limit's name, and a reference count that all cores
 /// share costs as much as the arithmetic. So this many names are kept for good.
 const MAX_KEPT: usize = 1_024;
-static KEPT: RwLock<BTreeMap<&str, &Inner>> = RwLock::new(BTreeMap::new());
+static KEPT: RwLock<BTreeMap<(&str, &str), &Inner>> = RwLock::new(BTreeMap::new());
 
 #[derive(Clone)]
 pub(crate) struct Name(Held);
@@ -29,11 +32,17 @@ enum Held {
 struct Inner {
     text: Box<str>,
     hash: u128,
+    stored: Box<str>,
+    stored_hash: u64,
     counters: DecisionCounters,
 }
 
 impl Name {
     pub(crate) fn new(text: &str) -> Result<Self, ConfigError> {
+        Self::check(text).map(|()| Self::unchecked(text))
+    }
+
+    pub(crate) fn check(text: &str) -> Result<(), ConfigError> {
         let fit = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
         if text.is_empty() || text.len() > MAX_LEN || !text.bytes().all(fit) {
             return Err(ConfigError::new(format!(
@@ -41,22 +50,40 @@ impl Name {
                  {MAX_LEN} ASCII letters, digits, '-', '_', '.' or ':'"
             )));
         }
-        Ok(Self::unchecked(text))
+        Ok(())
     }
 
     /// For the crate's own names. Those that start with `~` can be no user's.
     pub(crate) fn unchecked(text: &str) -> Self {
-        if let Some(kept) = KEPT.read().get(text) {
-            return Self(Held::Kept(kept));
+        Self::stored_as(text, text)
+    }
+
+    /// The limit `text`, whose counts are kept under `stored`.
+    pub(crate) fn stored_as(text: &str, stored: &str) -> Self {
+        if let Some(kept) = Self::kept(&KEPT.read(), (text, stored)) {
+            return kept;
         }
-        let (hash, counters) = (Self::hash_of(text), DecisionCounters::default());
-        let (inner, mut kept) = (Inner { text: text.into(), hash, counters }, KEPT.write());
-        if kept.len() >= MAX_KEPT || kept.contains_key(text) {
+        let inner = Inner {
+            text: text.into(),
+            hash: Self::hash_of(text),
+            stored: stored.into(),
+            stored_hash: Self::hash_of(stored) as u64,
+            counters: DecisionCounters::default(),
+        };
+        let mut kept = KEPT.write();
+        if kept.len() >= MAX_KEPT || Self::kept(&kept, (text, stored)).is_some() {
             return Self(Held::Counted(Arc::new(inner)));
         }
         let inner: &'static Inner = Box::leak(Box::new(inner));
-        kept.insert(&inner.text, inner);
+        kept.insert((&inner.text, &inner.stored), inner);
         Self(Held::Kept(inner))
+    }
+
+    fn kept<'a>(
+        all: &BTreeMap<(&'a str, &'a str), &'static Inner>,
+        names: (&'a str, &'a str),
+    ) -> Option<Self> {
+        all.get(&names).map(|inner| Self(Held::Kept(inner)))
     }
 
     /// The same in every process.
@@ -81,6 +108,20 @@ impl Name {
         self.inner().hash
     }
 
+    /// What its counts are kept under.
+    pub(crate) fn stored(&self) -> &str {
+        &self.inner().stored
+    }
+
+    #[inline]
+    pub(crate) fn is_stored_apart(&self) -> bool {
+        self.inner().stored_hash != self.inner().hash as u64
+    }
+
+    pub(crate) fn stored_hash(&self) -> u64 {
+        self.inner().stored_hash
+    }
+
     pub(crate) fn count_blocked(&self) {
         self.inner().counters.count_blocked(&self.inner().text);
     }
@@ -90,6 +131,7 @@ impl Name {
     }
 }
 
+/// Whether it is the same limit.
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
         self.inner().hash == other.inner().hash

@@ -60,8 +60,13 @@ fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
     let plain = |action| action == Action::Take { max_wait: Micros::ZERO };
     job.call.group.numbers.is_none()
         && job.call.group == leader.call.group
+        && stored_names(job).eq(stored_names(leader))
         && (job.asking, job.alone) == (leader.asking, leader.alone)
         && job.call.group.entries.iter().all(|(_, op)| plain(op.action))
+}
+
+fn stored_names(job: &Job<Request>) -> impl Iterator<Item = u64> {
+    job.call.group.entries.iter().map(|(name, _)| name.stored_hash())
 }
 
 /// What groups must have in common to share a run, if anything.

@@ -16,7 +16,7 @@ const YEAR: u64 = Micros::DAY.times(365).0;
 /// effect by that clock.
 const FAKE_CLOCK: &str = r"
 local real, clock, version = redis, tonumber(ARGV[3]), tonumber(ARGV[2])
-local ms = math.floor(clock / 1000)
+local ARGV, ms = { ARGV[1] }, math.floor(clock / 1000)
 for _, key in ipairs(KEYS) do
   if tonumber(real.call('GET', key .. ':expires') or ms) < ms then real.call('DEL', key, key .. ':expires') end
 end

@@ -92,7 +92,7 @@ impl Protocol for BucketProtocol {
             for fold in &run.folds {
                 let group = &fold.leader(jobs).call.group;
                 for (name, op) in &group.entries {
-                    self.keys.write(&group.digest, name.as_str(), &mut key);
+                    self.keys.write_bucket(&group.digest, name, &mut key);
                     let is_places = op.quota.is_concurrent();
                     key.extend_from_slice(if is_places { PLACES_SUFFIX } else { FORMAT_SUFFIX });
                     command.arg(key.as_slice());
@@ -103,6 +103,7 @@ impl Protocol for BucketProtocol {
                 }
             }
             command.arg(input.finish(&options));
+            self.add_old_keys(run, jobs, &mut command, &mut key);
             pipeline.add_command(command);
         }
         (pipeline, runs)
@@ -179,6 +180,20 @@ impl BucketProtocol {
     pub(super) fn new(keys: Keys, clock: Clock, writer: u64, observer: Arc<dyn Observer>) -> Self {
         let (probe_name, script) = (Name::unchecked("~probe"), script::Text::of(keys.imports()));
         Self { keys, script, clock, writer, observer, probe_name, warned_of: Default::default() }
+    }
+
+    /// In format 1 a count was under its limit's name. The script can tell that key from the new
+    /// one, unless the count is now stored under another name.
+    fn add_old_keys(&self, run: &Run, jobs: &[Job<Request>], command: &mut Cmd, key: &mut Vec<u8>) {
+        let groups = || run.folds.iter().map(|fold| &fold.leader(jobs).call.group);
+        let names =
+            || groups().flat_map(|group| group.entries.iter().map(move |it| (group, &it.0)));
+        if self.keys.imports() && names().any(|(_, name)| name.is_stored_apart()) {
+            for (group, name) in names() {
+                self.keys.write(&group.digest, name.as_str(), key);
+                command.arg(key.as_slice());
+            }
+        }
     }
 
     fn observe(&self, fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer], heard: &Heard) {

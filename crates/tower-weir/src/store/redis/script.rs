@@ -15,6 +15,8 @@
 //! Entries have an even length. An odd one ends with 25 bytes of [`Options`]: flags (1), the writer
 //! (8), and when it connected and when its last connection broke. A second argument would cost Redis more.
 //!
+//! Any further arguments are the keys of format 1, one an entry.
+//!
 //! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
 //! rate, and when it was written and made; and with `HAS_MARKS` the five marks. Or, for a usual
 //! entry that was admitted every time, it is the first 44 bytes of the stored value.

@@ -1,4 +1,4 @@
--- Reading format 1, whose key is this one's without its last two characters.
+-- Reading format 1, whose key is this one's without its last two characters, unless it is given.
 --
 -- That value names no quota. So it is left in place, and each schedule that has no count takes
 -- a copy. The copy is kept, also at zero, until the old key expires, so none is taken twice.
@@ -10,7 +10,7 @@ local OLD_FORMAT, OLD_LAYOUT, OLD_BYTES, OLD_PAUSE_MARK = 0xB1, '>BI7I6I6', 20, 
 -- The old script read the clock twice for an expiry, and the server may be held up in between.
 local EXPIRY_JITTER = 1e6
 
-local function old_key(key) return key:sub(1, -3) end
+local function old_key(op) return ARGV[op.index + 1] or op.key:sub(1, -3) end
 
 -- The old count as of now, with the rate at which it is zero when its key expires.
 local function old_count(op, used, fraction, at, expires, is_paused)
@@ -38,7 +38,7 @@ end
 -- Adds the old value to `count`. Gives whether that changed the bucket, and whether the old
 -- key held something else.
 local function import(bucket, count, op)
-  local key, marks = old_key(op.key), bucket.marks
+  local key, marks = old_key(op), bucket.marks
   local found = IMPORTS and redis.pcall('MGET', key) or {}
   local value, was_awaited = found[1], count.awaits_import
   count.awaits_import = IMPORTS and not value and (is_asking or found.err ~= nil)

@@ -20,11 +20,13 @@ while index <= count do
   local value, reply, next_position = values[index], nil, after
   if not value and has_no_old_keys == nil and is_plain then
     if index == count then
-      has_no_old_keys = redis.pcall('PTTL', keys[index]:sub(1, -3)) == -2 -- this needs no table
+      has_no_old_keys = redis.pcall('PTTL', ARGV[index + 1] or keys[index]:sub(1, -3)) == -2 -- needs no table
     else
-      local old, missing, sub = {}, 0, string.sub
+      local old, missing, sub, given = {}, 0, string.sub, ARGV
       for other = index, count do
-        if not values[other] then missing, old[missing + 1] = missing + 1, sub(keys[other], 1, -3) end
+        if not values[other] then
+          missing, old[missing + 1] = missing + 1, given[other + 1] or sub(keys[other], 1, -3)
+        end
       end
       old = redis.pcall('MGET', unpack(old))
       has_no_old_keys = not old.err

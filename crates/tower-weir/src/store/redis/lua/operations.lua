@@ -143,7 +143,7 @@ local function reset(bucket, op)
   local marks = resume(bucket)
   for _, count in ipairs(bucket.counts) do marks.kept_ms = max(marks.kept_ms, count.ends_ms) end
   marks.reset_at, bucket.counts = now, {}
-  redis.pcall('DEL', old_key(op.key))
+  redis.pcall('DEL', old_key(op))
 end
 
 -- Gives whether the bucket has changed.
@@ -216,7 +216,7 @@ local function run(index, position, times)
   local action, flags, asked, terms, rate, period, burst, cost, number, deadline
   action, flags, asked, terms, rate, period, burst, cost, position = unpack_from(ENTRY, input, position)
   local op = {
-    key = keys[index], action = action, schedule = terms:sub(1, 10),
+    key = keys[index], index = index, action = action, schedule = terms:sub(1, 10),
     rate = rate, period = period, burst = burst, cost = cost,
   }
   if has(flags, PLACES) then
