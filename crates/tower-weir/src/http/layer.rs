@@ -15,10 +15,12 @@ pub struct RateLimitLayer(Arc<Gate>);
 impl RateLimitLayer {
     /// `policy` is a [`Policy`], or a [`Quota`](crate::Quota) for each client IP.
     ///
-    /// Layers of one limiter that have the same bare quota share their buckets, and
-    /// those with different ones do not. The first is a limit named `default`, and
-    /// the others are named after their quota, as in `default:5-per-1h`. To choose
-    /// the name, use [`with_limit`](Self::with_limit).
+    /// The buckets of a bare quota belong to that quota. Unless the limiter has a
+    /// [`prefix`](crate::LimiterBuilder::prefix), they also belong to the executable's name. So
+    /// layers share them only if they have the same quota, in the same program.
+    ///
+    /// Clients and metrics see a limiter's first bare quota as `default`, and the others by names
+    /// such as `default:5-per-1h`. To choose the name, use [`with_limit`](Self::with_limit).
     ///
     /// ```
     /// # use tower_weir::{Limiter, Quota, RateLimitLayer};
@@ -51,8 +53,7 @@ impl RateLimitLayer {
     /// Changes the policy of this layer, its clones and all their services.
     /// Buckets keep what was used, and a changed quota applies at once.
     ///
-    /// A bare quota gets other buckets only if another layer shares its old ones,
-    /// or has the new quota. Name the limit to keep them in any case.
+    /// On Redis, another bare quota has other buckets. Name the limit to keep them.
     pub fn replace(&self, policy: impl Into<Policy>) {
         self.0.replace(policy.into());
     }

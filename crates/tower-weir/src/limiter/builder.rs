@@ -50,7 +50,7 @@ pub struct LimiterBuilder {
     urls: Option<Vec<String>>,
     is_redis_down: bool,
     timeout: Duration,
-    prefix: String,
+    prefix: Option<String>,
     secret: Option<Vec<u8>>,
     gathered_slots: Option<u16>,
     imports: bool,
@@ -72,7 +72,7 @@ impl LimiterBuilder {
             urls: None,
             is_redis_down: false,
             timeout: Duration::from_millis(50),
-            prefix: "weir".to_owned(),
+            prefix: None,
             secret: None,
             gathered_slots: None,
             imports: true,
@@ -125,9 +125,10 @@ impl LimiterBuilder {
     }
 
     /// What Redis keys start with, `weir` by default. Services that share a
-    /// Redis and not their limits need different ones.
+    /// Redis and not their limits need different ones. With none set, the buckets of a
+    /// [bare quota](crate::RateLimitLayer::new) also belong to the executable's name.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
+        self.prefix = Some(prefix.into());
         self
     }
 
@@ -255,7 +256,10 @@ impl LimiterBuilder {
     pub fn build(self) -> Result<Limiter, ConfigError> {
         self.validate().map_err(ConfigError::new)?;
         let (clock, ids) = self.clock_and_ids();
-        let keys = Keys::new(&self.prefix, self.secret.as_deref())?;
+        let keys = match &self.prefix {
+            Some(prefix) => Keys::new(prefix, self.secret.as_deref())?,
+            None => Keys::new("weir", self.secret.as_deref())?.of_this_program(),
+        };
         let setup = Setup {
             keys: keys.gathered(self.gathered_slots)?.importing(self.imports),
             board: Arc::new(Board::new(self.instances)),

@@ -66,6 +66,7 @@ impl Core {
             Backend::Redis(Arc::new(redis))
         };
         Self {
+            bare_quotas: BareQuotas::new(redis.is_none()),
             backend: redis
                 .map_or_else(|| Backend::Memory(Box::new(MemoryStore::new(capacity))), on_redis),
             records,
@@ -76,7 +77,6 @@ impl Core {
             waiting_room: WaitingRoom::new(max_waiters),
             expected: Arc::default(),
             estimates: OpenEstimates::default(),
-            bare_quotas: BareQuotas::default(),
         }
     }
 
@@ -86,11 +86,12 @@ impl Core {
     }
 
     /// The same bucket. If it is named by a digest, with the identity that this process
-    /// knows it by, if any.
+    /// knows it by, if any. If it has the name of a layer's bare quota, it is that layer's.
     pub(crate) fn identified(&self, bucket: &Bucket) -> Bucket {
         let known = |digest| self.records.tally.identity_of(digest, &bucket.name, &self.keys);
         let identity = bucket.identity.given_digest().and_then(known).unwrap_or(bucket.identity);
-        Bucket { identity, ..bucket.clone() }
+        let bare = self.bare_quotas.find(&bucket.name).filter(|_| !bucket.name.is_stored_apart());
+        Bucket { identity, name: bare.unwrap_or_else(|| bucket.name.clone()), ..bucket.clone() }
     }
 
     /// The same, with the quota of its override if it has one.

@@ -33,7 +33,7 @@ mod rules;
 mod usage;
 mod waiting;
 
-pub(crate) use bare_quotas::{BareName, DEFAULT_NAME};
+pub(crate) use bare_quotas::{BareName, first_name};
 pub use bucket::{Bucket, Fallback};
 pub use builder::LimiterBuilder;
 pub use check::{decision::Decision, input::Check, verdict::Verdict};

@@ -15,7 +15,11 @@ use super::{
     path::Pattern,
     rule::Rule,
 };
-use crate::{ConfigError, Decision, Quota, limiter::DEFAULT_NAME, store::MAX_GROUP};
+use crate::{
+    ConfigError, Decision, Quota,
+    limiter::first_name,
+    store::{MAX_GROUP, Name},
+};
 
 /// A request's limits on one identity go to Redis as one group, which the script recurses over.
 const MAX_LIMITS: usize = MAX_GROUP;
@@ -26,10 +30,11 @@ impl Policy {
         PolicyBuilder::default()
     }
 
-    /// `name` is a valid one, and `quota` is in range.
-    pub(crate) fn of_quota(name: &str, quota: Quota) -> Self {
-        let rules = Self::builder().limit(Limit::new(name, quota)).into_rules();
-        let rules = rules.expect("a quota in range makes a valid policy");
+    /// `quota` is in range.
+    pub(crate) fn of_quota(name: &Name, quota: Quota) -> Self {
+        let rules = Self::builder().limit(Limit::new(name.as_str(), quota)).into_rules();
+        let mut rules = rules.expect("a quota in range makes a valid policy");
+        rules.rules[0].name = name.clone();
         Self(Arc::new(Rules { unnamed: Some(quota), ..rules }))
     }
 }
@@ -42,7 +47,7 @@ impl From<Quota> for Policy {
         if let Err(cause) = given.validate() {
             tracing::warn!(%cause, %given, used = %quota, "the quota is out of range");
         }
-        Self::of_quota(DEFAULT_NAME, quota)
+        Self::of_quota(&first_name(&quota), quota)
     }
 }
 

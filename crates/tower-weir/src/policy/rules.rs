@@ -67,8 +67,7 @@ impl Policy {
     /// [`check_all`](crate::Limiter::check_all). An exempt request has none.
     ///
     /// The hooks, `refund_on` and the headers are the layer's work, and so are left to the caller.
-    /// A policy made from a bare quota has the name `default` here and in
-    /// [`bucket`](Self::bucket), even if a layer has renamed it: name limits that both use.
+    /// A policy made from a bare quota has the name `default` here and in [`bucket`](Self::bucket).
     ///
     /// ```
     /// use tower_weir::{Limit, Limiter, Policy, Quota, key};

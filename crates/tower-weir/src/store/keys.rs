@@ -17,6 +17,9 @@ use crate::ConfigError;
 /// the same for everything with one hash tag.
 const LEAD: &[u8] = b"~";
 
+/// How the name that a bare quota is stored under starts.
+pub(crate) const OF_A_BARE_QUOTA: &str = "default:";
+
 /// 128 bits in unpadded base64url. It is the key's hash tag, so one identity's
 /// buckets share a Cluster slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +68,8 @@ pub(crate) struct Keys {
     secret: Option<Hmac<Sha256>>,
     gathering: Option<Arc<Gathering>>,
     imports: bool,
+    /// What follows the name of a bare quota. It may be empty.
+    program: Arc<str>,
 }
 
 impl Keys {
@@ -80,7 +85,13 @@ impl Keys {
         let secret = secret
             .map(|secret| keyed(secret).ok_or_else(|| ConfigError::new("the secret is empty")))
             .transpose()?;
-        Ok(Self { prefix: prefix.to_owned(), secret, gathering: None, imports: true })
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            secret,
+            gathering: None,
+            imports: true,
+            program: "".into(),
+        })
     }
 
     /// The same, with all clients in this many slots.
@@ -91,6 +102,14 @@ impl Keys {
     /// The same, with or without a look at the key of format 1 for a bucket that has no count.
     pub(crate) fn importing(self, imports: bool) -> Self {
         Self { imports, ..self }
+    }
+
+    /// The same, with bare quotas kept apart from those of other executables.
+    pub(crate) fn of_this_program(self) -> Self {
+        let path = std::env::current_exe().unwrap_or_default();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        // Linux adds this once the file has been replaced.
+        Self { program: format!("@{}", name.trim_end_matches(" (deleted)")).into(), ..self }
     }
 
     pub(super) fn imports(&self) -> bool {
@@ -142,6 +161,9 @@ impl Keys {
     #[inline]
     pub(super) fn write_bucket(&self, digest: &Digest, name: &Name, key: &mut Vec<u8>) {
         self.write(digest, name.stored(), key);
+        if !self.program.is_empty() && name.stored().starts_with(OF_A_BARE_QUOTA) {
+            key.extend_from_slice(self.program.as_bytes());
+        }
     }
 
     /// The key that is only there for a proxy to route by.

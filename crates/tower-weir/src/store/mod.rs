@@ -28,7 +28,7 @@ pub(crate) use group::{BucketKey, Group, MAX_GROUP, Numbered, Reply, Snapshot};
 pub(crate) use health::Board;
 pub use health::{Health, NodeHealth};
 pub(crate) use ids::{BucketId, ClientId, ClientIds, Fingerprint, Prehashed};
-pub(crate) use keys::{Digest, Keys};
+pub(crate) use keys::{Digest, Keys, OF_A_BARE_QUOTA};
 pub(crate) use memory::MemoryStore;
 pub(crate) use name::Name;
 pub(crate) use observer::{Answer, Heard, Observer};

@@ -16,6 +16,7 @@ on_each_deployment!(
     a_request_by_the_second_neither_uses_up_nor_hides_a_month,
     a_month_that_is_refunded_to_zero_is_not_imported_again,
     a_month_that_is_reset_is_not_imported_again,
+    a_count_that_is_now_stored_under_another_name_is_imported_once,
     without_importing_old_counts_are_not_looked_for_and_new_ones_are_shared,
 );
 
@@ -138,4 +139,15 @@ async fn without_importing_old_counts_are_not_looked_for_and_new_ones_are_shared
     assert_eq!(limiter.inspect(&month).await.unwrap().used(), 0);
     assert_eq!(stored_count(&redis, &month).await, 800);
     assert_eq!(limiter.check(&month, 1).await.used(), 801);
+}
+
+async fn a_count_that_is_now_stored_under_another_name_is_imported_once(redis: Deployment) {
+    let limiter = ready(patient(redis.url())).await;
+    let month = old_month(&redis).0.stored_as("another").unwrap();
+    let fresh = bucket("fresh", Quota::per_day(9)).stored_as("another").unwrap();
+    let (first, second) = tokio::join!(limiter.check(&fresh, 1), limiter.check(&month, 1));
+    assert_eq!((first.used(), second.used()), (1, 801));
+    assert_eq!(admitted(&limiter, &month, 210).await, 199);
+    limiter.reset(&month).await.unwrap();
+    assert_starts_from_zero(&redis, &limiter, &month).await;
 }
