@@ -145,7 +145,7 @@ async fn a_ban_shows_in_inspect_and_clear_ends_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_digest_finds_the_bucket_and_its_own_quota_and_the_wrong_secret_finds_nothing() {
+async fn a_digest_finds_the_bucket_and_its_own_quota_and_the_wrong_secret_is_refused() {
     let server = Server::start();
     let gateway = Gateway::start(&config(&server.url(), "overrides = { a = { rate = '5/day' } }"));
     assert_eq!(gateway.statuses("/", &[("key", "a")], 2).await, [200; 2]);
@@ -159,8 +159,11 @@ async fn a_digest_finds_the_bucket_and_its_own_quota_and_the_wrong_secret_finds_
 
     let mut reset = binary();
     reset.env("WEIR_SECRET", "another").args(["reset", "api", "a", "--config"]);
-    let (_, printed) = run(reset.arg(gateway.config_path()));
-    assert!(printed.contains("nothing is stored") && printed.contains("WEIR_SECRET"), "{printed}");
+    let (code, printed) = run(reset.arg(gateway.config_path()));
+    assert!(code == 1 && printed.contains("another secret (WEIR_SECRET)"), "{printed}");
+    let mut block = binary();
+    block.env("WEIR_SECRET", "another").args(["block", "api", "a", "--for", "1h", "--config"]);
+    assert_eq!((run(block.arg(gateway.config_path())).0, listed(&gateway, "rules").len()), (1, 0));
     assert!(!succeeds(&gateway, &format!("reset api --digest {digest}")).contains("nothing"));
     assert_eq!(gateway.statuses("/", &[("key", "a")], 6).await, [200, 200, 200, 200, 200, 429]);
     succeeds(&gateway, "inspect api --digest -AAAAAAAAAAAAAAAAAAAAA");

@@ -80,6 +80,8 @@ pub(crate) enum Fault {
     ForeignValue,
     /// Redis has lost a count, a pause or a rule that this process had seen.
     DataLost,
+    /// This process and the fleet disagree on a setting that names the keys.
+    Mismatch,
     /// There is no room for another rule.
     Full,
     Other,
@@ -101,6 +103,7 @@ impl Fault {
             Self::Overloaded => "overloaded",
             Self::ForeignValue => "foreign_value",
             Self::DataLost => "data_lost",
+            Self::Mismatch => "mismatch",
             Self::Full => "full",
             Self::Other => "other",
         }

@@ -16,6 +16,7 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(limiter: Limiter, policy: Policy) -> Self {
+        limiter.core.records.agreement.note_layer();
         note_split(&policy, &limiter);
         let mut bare_name = None;
         let rules = ArcSwap::new(named(policy, &limiter, &mut bare_name));

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{
+    agreement::Agreement,
     instance_count::{Counter, InstanceCount},
     outbox::flusher::{self, Flusher},
     permits::{
@@ -32,6 +33,7 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(500);
 /// What a limiter keeps beside its buckets, and shares with its loops.
 pub(crate) struct Records {
     pub(crate) instances: InstanceCount,
+    pub(crate) agreement: Agreement,
     pub(crate) holders: Arc<Holders>,
     pub(crate) rulebook: Arc<Rulebook>,
     pub(crate) denial_counts: Arc<DenialCounts>,
@@ -45,6 +47,7 @@ impl Records {
     pub(crate) fn new(first_holder: u64, capacity: usize, wake: Arc<Notify>) -> Self {
         Self {
             instances: InstanceCount::default(),
+            agreement: Agreement::default(),
             holders: Arc::new(Holders::new(first_holder, capacity)),
             rulebook: Arc::default(),
             denial_counts: Arc::new(DenialCounts::new(capacity, wake.clone())),
@@ -91,7 +94,13 @@ async fn read(redis: &Arc<RedisBackend>, records: &Records) {
         refresh::check_after_break(&records.rulebook, redis);
         redis.board().forget_old_failure();
         gauge.set(redis.outbox().tokens(redis.now()));
-        tokio::join!(biased; counter.tick(redis, &records.instances), publisher.tick(redis, &records.tally));
+        let was_asked = records.instances.take_was_asked();
+        tokio::join!(
+            biased;
+            counter.tick(redis, &records.instances, was_asked),
+            publisher.tick(redis, &records.tally),
+            records.agreement.tick(redis, was_asked),
+        );
         sleep(BETWEEN_READINGS).await;
     }
 }

@@ -168,8 +168,11 @@ impl Limiter {
         let (is_up, left) = (health.borrow().all_up(), within.saturating_sub(started.elapsed()));
         // A Redis that is too far for requests still has rules for them.
         let has_rules = redis.connection(&Digest::FLEET).is_some();
-        let is_loading =
-            has_rules && !refresh::load(&self.core.records.rulebook, redis, left).await;
+        let records = &self.core.records;
+        let is_loading = has_rules && {
+            let compare = timeout(left, records.agreement.compare(redis));
+            !tokio::join!(biased; refresh::load(&records.rulebook, redis, left), compare).0
+        };
         let cause = match (is_up, is_loading) {
             (true, false) => return Ok(()),
             (true, true) => {

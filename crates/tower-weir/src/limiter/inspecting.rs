@@ -2,6 +2,7 @@
 //! so they are patient, and they never consult the fallback.
 
 use super::{
+    agreement::Touches,
     backend::Backend,
     bucket::Bucket,
     check::{
@@ -71,6 +72,12 @@ impl Limiter {
             buckets.into_iter().map(|bucket| self.core.identified(bucket)).collect();
         async move {
             let core = &self.core;
+            // One that is not known by its digest needs the secret too.
+            if let Some(bucket) =
+                buckets.iter().min_by_key(|it| it.identity.given_digest().is_some())
+            {
+                self.allow(bucket, Touches::Bucket).await?;
+            }
             let apply_rules = || -> (Vec<Bucket>, Vec<bool>) {
                 let apply = |mut bucket| {
                     let is_blocked =
@@ -144,6 +151,7 @@ impl Limiter {
 
     /// Resets or resumes a bucket, and forgets the denials that count towards a ban.
     pub(crate) async fn lift(&self, bucket: &Bucket, action: Action) -> Result<(), StoreError> {
+        self.allow(bucket, Touches::Bucket).await?;
         let (core, bucket) = (&self.core, &self.core.identified(bucket));
         core.records
             .denial_counts
@@ -164,6 +172,12 @@ impl Limiter {
             }
             None => Ok(()),
         }
+    }
+
+    /// Fails if the instances would name the bucket otherwise.
+    pub(super) async fn allow(&self, bucket: &Bucket, touches: Touches) -> Result<(), StoreError> {
+        let Some(redis) = self.core.backend.redis() else { return Ok(()) };
+        self.core.records.agreement.allow(redis, bucket, touches).await
     }
 
     /// Runs operations on the real store, and gives the levels that they left.

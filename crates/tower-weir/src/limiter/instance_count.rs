@@ -54,8 +54,12 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
-    pub(crate) async fn tick(&mut self, redis: &RedisBackend, count: &InstanceCount) {
-        let was_asked = count.was_asked.swap(false, Relaxed);
+    pub(crate) async fn tick(
+        &mut self,
+        redis: &RedisBackend,
+        count: &InstanceCount,
+        was_asked: bool,
+    ) {
         self.busy_ticks = if was_asked { self.busy_ticks.saturating_add(1) } else { 0 };
         let (has_split, is_steady) = (count.has_split.load(Relaxed), self.busy_ticks >= STEADY);
         redis.board().set_in_use(has_split || is_steady);
@@ -86,6 +90,11 @@ impl InstanceCount {
         if fallback == Fallback::Split {
             self.note_split();
         }
+    }
+
+    /// Whether there has been a call since this was last asked.
+    pub(crate) fn take_was_asked(&self) -> bool {
+        self.was_asked.swap(false, Relaxed)
     }
 
     pub(crate) fn note_split(&self) {

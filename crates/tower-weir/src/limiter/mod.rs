@@ -14,6 +14,7 @@
 //! In the `background`, one loop writes to Redis and one reads.
 
 mod adjusting;
+mod agreement;
 mod backend;
 mod background;
 mod bare_quotas;

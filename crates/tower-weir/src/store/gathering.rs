@@ -43,6 +43,10 @@ impl Gathering {
         Ok(Self(homes.into_iter().flatten().collect()))
     }
 
+    pub(super) fn slots(&self) -> usize {
+        self.0.len()
+    }
+
     /// Where a client goes that would otherwise be in the slot `own`.
     pub(super) fn home(&self, own: Slot) -> &Home {
         &self.0[own.number() * self.0.len() / SLOTS]

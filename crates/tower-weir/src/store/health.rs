@@ -23,13 +23,16 @@ pub struct Health {
     rule_loaders: u32,
     /// Why Redis does not take back the rules that it has lost.
     unrestored_rules: Option<StoreError>,
+    /// On which setting another instance disagrees with this one.
+    mismatch: Option<StoreError>,
     instances: u32,
     pub(crate) version: u64,
 }
 
 impl Health {
     /// Whether Redis is deciding: every primary is up, no call has fallen back in the last
-    /// 2 s, and this process and Redis have the same overrides and blocks. Always true without Redis.
+    /// 2 s, this process and Redis have the same overrides and blocks, and no other instance has
+    /// another secret or number of gathered slots. Always true without Redis.
     ///
     /// Until the limiter has connected it is false, with no [error](Self::error).
     /// Connecting starts with the first check, or with [`ready`](crate::Limiter::ready).
@@ -39,13 +42,15 @@ impl Health {
 
     /// Why decisions go to the fallback, if some do: the first node's
     /// [error](NodeHealth::error), or that of calls too few to open a breaker.
-    /// Otherwise, why overrides and blocks that Redis has lost cannot be put back.
+    /// Otherwise, why overrides and blocks that Redis has lost cannot be put back, or on which
+    /// setting another instance disagrees.
     pub fn error(&self) -> Option<&StoreError> {
         self.nodes
             .iter()
             .find_map(NodeHealth::error)
             .or(self.failure.as_ref())
             .or(self.unrestored_rules.as_ref())
+            .or(self.mismatch.as_ref())
     }
 
     /// Whether this process is still reading a long list of overrides and blocks, and so does
@@ -119,6 +124,7 @@ impl Board {
             failure: None,
             rule_loaders: 0,
             unrestored_rules: None,
+            mismatch: None,
             instances: count,
             version: 0,
         };
@@ -160,6 +166,21 @@ impl Board {
             });
         }
         is_new
+    }
+
+    pub(crate) fn set_mismatch(&self, error: Option<StoreError>) {
+        error.iter().for_each(|error| telemetry::redis_error(error.fault));
+        if self.health.borrow().mismatch == error {
+            return;
+        }
+        match &error {
+            Some(error) => tracing::warn!(kind = error.kind(), "{error}"),
+            None => tracing::info!("no other secret or gather_slots is in use any more"),
+        }
+        self.update(|health| {
+            health.mismatch = error;
+            true
+        });
     }
 
     pub(crate) fn node_error(&self) -> Option<StoreError> {

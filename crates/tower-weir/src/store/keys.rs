@@ -127,6 +127,13 @@ impl Keys {
         Digest::of_bits(&bits)
     }
 
+    /// `SECRET/SLOTS`: a part of one more digest, which tells no more of the secret than any key
+    /// does, and the number of gathered slots or 0.
+    pub(crate) fn fingerprint(&self) -> String {
+        let slots = self.gathering.as_ref().map_or(0, |gathering| gathering.slots());
+        format!("{}/{slots}", &self.digest(b"\xFFfingerprint").as_str()[..8])
+    }
+
     /// Probes must reach every primary, so they are never gathered. Nor are the fleet's keys,
     /// which instances then share whatever their setting.
     #[inline]

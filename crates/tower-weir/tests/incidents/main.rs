@@ -3,6 +3,7 @@
 //! Each test asks both questions: were too many admitted, and were too few?
 
 mod access;
+mod agreement;
 mod bans;
 mod most_denied;
 mod rules;

@@ -71,13 +71,13 @@ pub(super) fn line_of(fleet: &Fleet, target: &Target) -> String {
     rule.map(|rule| format!("rule: {}\n", describe(&rule))).unwrap_or_default()
 }
 
-/// A command with the wrong secret or prefix works, on a bucket that nobody uses.
+/// A command with the wrong prefix works, on a bucket that nobody uses.
 pub(super) fn note_if_unknown(level: &Decision) -> &'static str {
     if level.used() > 0 || level.paused_for().is_some() {
         return "";
     }
     "note: nothing is stored for this client, so its bucket was full. If that is a surprise, \
-     check the client, and that WEIR_SECRET, the prefix and gather_slots are the gateways'.\n"
+     check the client, and that the prefix is the gateways'.\n"
 }
 
 fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {

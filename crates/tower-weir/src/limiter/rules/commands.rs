@@ -6,7 +6,7 @@ use super::{refresh, rule::FleetRule};
 use crate::{
     StoreError,
     bucket::{Action, MAX_PERIOD, Micros},
-    limiter::{bucket::Bucket, handle::Limiter},
+    limiter::{agreement::Touches, bucket::Bucket, handle::Limiter},
     store::scripts::rules::{self, Effect, Rule},
 };
 
@@ -120,6 +120,7 @@ impl Limiter {
         effect: Effect,
         duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
+        self.allow(bucket, Touches::Rule).await?;
         let (core, book) = (&self.core, &self.core.records.rulebook);
         let effect = if duration.is_zero() { Effect::Cleared } else { effect };
         let (digest, length) =

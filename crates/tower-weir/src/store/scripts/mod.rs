@@ -4,6 +4,7 @@
 //! Redis's clock.
 
 pub(crate) mod bans;
+pub(crate) mod fingerprints;
 pub(crate) mod rules;
 pub(crate) mod summaries;
 
