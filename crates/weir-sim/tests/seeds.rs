@@ -63,6 +63,11 @@ fn late_takes_that_fill_a_bucket_are_refunded_whole() {
 }
 
 #[test]
+fn a_sliver_of_refill_does_not_cost_a_long_count_a_token() {
+    passes(&[29_301]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

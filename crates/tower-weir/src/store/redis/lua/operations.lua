@@ -108,8 +108,8 @@ local function report(count, op, credit, lapses, is_capped)
   local had_credit = count.credit
   add(count, op.cost, credit, op.period)
   if count.used <= most then return end
-  -- Rounded down, or a part of a token would swallow a whole refund.
-  local beyond = count.used - most - (count.credit > had_credit and 1 or 0)
+  -- To the nearest token, since refunds come off it whole.
+  local beyond = count.used - most - floor((count.credit - had_credit) / op.period + 0.5)
   if is_capped and beyond > 0 then count.excess, count.excess_at = min(excess_left(count, op) + beyond, 2 ^ 47), now end
   count.used, count.credit = most, had_credit
 end
