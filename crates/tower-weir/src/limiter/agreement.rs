@@ -73,7 +73,7 @@ impl Agreement {
 
     /// Notes this process's fingerprint, and puts any other that is in use into the health.
     pub(super) async fn compare(&self, redis: &RedisBackend) {
-        if !redis.is_reachable(&Digest::FLEET) {
+        if !redis.is_reachable(&Digest::FLEET) || redis.is_simulated() {
             return;
         }
         let occasion =
@@ -108,7 +108,7 @@ impl Agreement {
         bucket: &Bucket,
         touches: Touches,
     ) -> Result<(), StoreError> {
-        if self.is_instance.load(Relaxed) || !redis.is_up(&Digest::FLEET) {
+        if self.is_instance.load(Relaxed) || !redis.is_up(&Digest::FLEET) || redis.is_simulated() {
             return Ok(());
         }
         let own = redis.keys().fingerprint();

@@ -6,6 +6,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::{
     agreement::Agreement,
+    exit::OnShutdown,
     instance_count::{Counter, InstanceCount},
     outbox::flusher::{self, Flusher},
     permits::{
@@ -58,6 +59,7 @@ impl Records {
 }
 
 pub(crate) async fn run(redis: Arc<RedisBackend>, records: Arc<Records>) {
+    let _on_shutdown = OnShutdown::new(&redis, &records);
     tokio::join!(biased; write(&redis, &records), read(&redis, &records));
 }
 
@@ -105,15 +107,19 @@ async fn read(redis: &Arc<RedisBackend>, records: &Records) {
     }
 }
 
-/// Ends once Redis has all that this process has for it, and no work is left that could add more.
-pub(crate) async fn flush(redis: &Arc<RedisBackend>, records: &Records) {
-    let is_done = || {
+/// Whether Redis has all that this process has for it, and no work is left that could add more.
+pub(crate) fn is_flushed(redis: &RedisBackend, records: &Records) -> bool {
+    let is_sent = || {
         redis.outbox().is_empty()
             && !records.holders.has_departures()
             && !records.denial_counts.has_unreported()
     };
     // Work in the background may add to the outbox before it ends.
-    while !(is_done() && !redis.has_background_work() && is_done()) {
+    is_sent() && !redis.has_background_work() && is_sent()
+}
+
+pub(crate) async fn flush(redis: &Arc<RedisBackend>, records: &Records) {
+    while !is_flushed(redis, records) {
         ban_reporter::report_some(redis, &records.denial_counts);
         leases::send_departures(redis, &records.holders);
         flusher::send_waiting(redis).await;

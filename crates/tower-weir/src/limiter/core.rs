@@ -11,7 +11,8 @@ use super::{
     bare_quotas::BareQuotas,
     bucket::Bucket,
     cache::table::Cache,
-    outbox::{flusher, table::Outbox},
+    exit,
+    outbox::table::Outbox,
     redis_backend::RedisBackend,
     usage::estimates::OpenEstimates,
     waiting::{expected::Expected, room::WaitingRoom},
@@ -105,7 +106,7 @@ impl Core {
 impl Drop for Core {
     fn drop(&mut self) {
         if let Some(redis) = self.backend.redis() {
-            flusher::send_last(redis);
+            exit::flush_blocking(redis, &self.records);
             redis.stop(StoreError::new(Fault::Other, "the limiter has been dropped"));
         }
     }

@@ -184,9 +184,12 @@ impl Limiter {
     }
 
     /// Waits until Redis has all that this process has yet to send: refunds,
-    /// charges, settlements, freed places, overdrafts, and what the fallback admitted. Call it before the process
-    /// exits, once its requests have ended. A [`Reservation`](crate::Reservation) that is
-    /// still alive is settled at the last cost that was set.
+    /// charges, settlements, freed places, overdrafts, and what the fallback admitted.
+    /// A [`Reservation`](crate::Reservation) that is still alive is settled at the last cost that was set.
+    ///
+    /// A limiter sends all that by itself when it is dropped, or its runtime shuts down, and blocks
+    /// for up to a second to do so. Call `flush` to wait longer, to learn of a failure, or before
+    /// `std::process::exit`.
     ///
     /// The process also stops counting as one of the [instances](Health::instances),
     /// until it has been limiting again for a second.

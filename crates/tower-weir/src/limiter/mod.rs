@@ -23,6 +23,7 @@ mod builder;
 mod cache;
 mod check;
 mod core;
+mod exit;
 mod handle;
 mod identity;
 mod inspecting;

@@ -52,6 +52,9 @@ pub(crate) struct RedisBackend {
     started: AtomicU32,
     running: Mutex<Option<AbortHandle>>,
     sending: Mutex<()>,
+    exiting: Mutex<()>,
+    /// The simulation has one thread, and its processes crash by being dropped.
+    is_simulated: bool,
     /// Each piece of work in the background holds a clone.
     background: Mutex<Arc<()>>,
 }
@@ -69,6 +72,7 @@ impl RedisBackend {
             clock: settings.clock,
             timeout: settings.timeout,
             patience: settings.connector.timeout,
+            is_simulated: settings.connector.is_simulated(),
             store: RedisStore::new(settings, keys.clone(), instance, outbox.clone()),
             cache,
             outbox,
@@ -78,6 +82,7 @@ impl RedisBackend {
             started: 0.into(),
             running: None.into(),
             sending: Mutex::default(),
+            exiting: Mutex::default(),
             background: Mutex::default(),
         }
     }
@@ -245,12 +250,32 @@ impl RedisBackend {
         let mut running = self.running.lock();
         if start > self.started.load(Relaxed) {
             // What is on the runtime that the tasks have left may never end.
-            running.take().inspect(|loops| loops.abort());
             *self.background.lock() = Arc::default();
             self.outbox.forget_writes(self.now());
             self.started.store(start, Relaxed);
+            running.take().inspect(|loops| loops.abort());
             *running = self.store.spawn((self.loops)(self.clone()));
         }
+    }
+
+    /// A number that changes each time that the loops start.
+    pub(crate) fn starts(&self) -> u32 {
+        self.started.load(Relaxed)
+    }
+
+    /// Gives up the tasks, and starts them on the current runtime.
+    pub(crate) fn move_here(self: &Arc<Self>) {
+        self.store.give_up();
+        let _ = self.start();
+    }
+
+    /// To be held for a last flush. `None` if one is under way, or none is wanted.
+    pub(crate) fn lock_exit(&self) -> Option<MutexGuard<'_, ()>> {
+        self.exiting.try_lock().filter(|_| !self.is_simulated && !self.store.is_stopped())
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.is_simulated
     }
 
     /// Ends the tasks for good, once what is queued has been sent. Later calls fail with `cause`.

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{StoreError, telemetry};
+use crate::{StoreError, error::Fault, telemetry};
 
 /// For how long after a failed call the health shows it.
 const FAILURE_SHOWN: Duration = Duration::from_secs(2);
@@ -185,6 +185,11 @@ impl Board {
 
     pub(crate) fn node_error(&self) -> Option<StoreError> {
         self.health.borrow().node_error()
+    }
+
+    pub(crate) fn is_all_down(&self) -> bool {
+        let is_down = |node: &NodeHealth| node.error().is_some_and(|it| it.fault != Fault::Timeout);
+        self.health.borrow().nodes.iter().all(is_down)
     }
 
     pub(crate) fn instances(&self) -> u32 {

@@ -84,3 +84,21 @@ async fn a_flush_that_cannot_pay_says_so_and_a_later_one_pays() {
     limiter.flush(PATIENT).await.unwrap();
     assert_eq!(used(&ready(patient(cluster.url())).await, &bucket).await, 7);
 }
+
+#[tokio::test]
+async fn what_is_unsent_reaches_redis_though_a_program_does_not_flush() {
+    let (cluster, bucket) = (Cluster::start(), bucket("a", stock(1_000)).overdraft(50));
+    for (connects, is_static) in [(true, false), (true, true), (false, false)] {
+        let (url, bucket) = (cluster.url(), bucket.clone());
+        as_a_process(async move || {
+            let limiter =
+                if connects { ready(patient(url)).await } else { patient(url).build().unwrap() };
+            assert_eq!(limiter.check(&bucket, 7).await.source(), Source::Overdraft);
+            if is_static {
+                std::mem::forget(limiter);
+            }
+        })
+        .await;
+    }
+    assert_eq!(used(&ready(patient(cluster.url())).await, &bucket).await, 21);
+}

@@ -118,13 +118,6 @@ pub(crate) fn send_all_ahead(redis: &Arc<RedisBackend>, buckets: &[BucketId]) {
     send(redis, buckets, Occasion::Command);
 }
 
-/// Sends what it can without waiting, for a limiter that is being dropped.
-pub(crate) fn send_last(redis: &Arc<RedisBackend>) {
-    if !redis.outbox().is_empty() {
-        send_all_ahead(redis, &redis.outbox().buckets.select(redis.now(), |_| true));
-    }
-}
-
 /// Sends all that is waiting, and ends once those writes have.
 pub(crate) async fn send_waiting(redis: &Arc<RedisBackend>) {
     for some in

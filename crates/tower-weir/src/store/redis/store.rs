@@ -44,6 +44,15 @@ impl RedisStore {
         self.transport.stop(cause);
     }
 
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.transport.is_stopped()
+    }
+
+    /// Ends its tasks, so that the next call starts new ones.
+    pub(crate) fn give_up(&self) {
+        self.transport.give_up();
+    }
+
     /// Runs `work` on the runtime of its tasks. If they cannot run, neither does it.
     pub(crate) fn spawn(&self, work: BoxFuture<'static, ()>) -> Option<AbortHandle> {
         self.transport.spawn(work)

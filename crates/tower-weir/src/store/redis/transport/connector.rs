@@ -42,6 +42,13 @@ fn unreachable(cause: impl fmt::Display) -> StoreError {
 }
 
 impl Connector {
+    pub(crate) fn is_simulated(&self) -> bool {
+        #[cfg(feature = "simulation")]
+        return self.dial.is_some();
+        #[cfg(not(feature = "simulation"))]
+        false
+    }
+
     /// A connection that is only polled while it is asked something.
     pub(super) async fn connect(&self, address: &Address) -> Result<Connection, StoreError> {
         self.connect_as(address, &self.login().attempts().await?).await

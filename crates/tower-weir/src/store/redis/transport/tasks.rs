@@ -73,6 +73,14 @@ impl<P: Protocol> Transport<P> {
         }
     }
 
+    pub(crate) fn is_stopped(&self) -> bool {
+        matches!(*self.life.lock(), Life::Ended(_))
+    }
+
+    pub(crate) fn give_up(&self) {
+        self.running.load().iter().for_each(|tasks| tasks.give_up());
+    }
+
     pub(crate) fn spawn(&self, work: BoxFuture<'static, ()>) -> Option<AbortHandle> {
         self.with_tasks(|tasks| Some(tasks.ok()?.runtime.spawn(work).abort_handle()))
     }
@@ -81,11 +89,7 @@ impl<P: Protocol> Transport<P> {
     pub(crate) fn reach(&self, slot: impl FnOnce() -> Slot) -> Reach {
         let running = self.running.load();
         let Some(tasks) = live(&running) else {
-            return if matches!(*self.life.lock(), Life::Ended(_)) {
-                Reach::Down
-            } else {
-                Reach::Up
-            };
+            return if self.is_stopped() { Reach::Down } else { Reach::Up };
         };
         let router = &tasks.router;
         let is_starting =
