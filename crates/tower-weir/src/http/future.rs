@@ -14,6 +14,7 @@ use tower_service::Service;
 
 use super::{
     ResponseBody,
+    discard::discard,
     response::{Next, OnResponse},
 };
 
@@ -63,6 +64,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
 impl<S, B, R> Future for ResponseFuture<S, B>
 where
     S: Service<Request<B>, Response = Response<R>>,
+    B: 'static,
 {
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
@@ -71,7 +73,14 @@ where
         loop {
             match state.as_mut().project() {
                 Projection::Deciding { next, .. } => match ready!(next.as_mut().poll(cx)) {
-                    (Next::Answer(response), _) => state.set(State::Answered { response }),
+                    (Next::Answer(response), parts) => {
+                        let answered = State::Answered { response };
+                        if let Owned::Deciding { parked, .. } =
+                            state.as_mut().project_replace(answered)
+                        {
+                            discard(&parts, parked.body);
+                        }
+                    }
                     (Next::Forward(on_response), parts) => {
                         if let Owned::Deciding { parked, .. } =
                             state.as_mut().project_replace(State::Done)

@@ -4,6 +4,7 @@ mod accept;
 mod body;
 mod connect;
 mod decisions;
+mod discard;
 mod fields;
 mod future;
 mod gate;

@@ -10,6 +10,7 @@ use tower_service::Service;
 
 use super::{
     Decisions, ResponseBody, ResponseFuture,
+    discard::discard,
     future::Parked,
     gate::Gate,
     response::{Next, next_step, rejected},
@@ -18,7 +19,8 @@ use crate::limiter::{Admission, Checks};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer), as `tower::Layer::layer` makes it.
 ///
-/// It keeps the inner error type, is ready when the inner service is, and never reads a body.
+/// It keeps the inner error type, and is ready when the inner service is. It reads a body only to
+/// throw away that of a denied upload, for up to 10 s and 64 MiB, so that the client gets its answer.
 #[derive(Clone, Debug)]
 pub struct RateLimitService<S> {
     inner: S,
@@ -49,6 +51,7 @@ impl<S> RateLimitService<S> {
 impl<S, B, R> Service<Request<B>> for RateLimitService<S>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
+    B: 'static,
 {
     type Response = Response<ResponseBody<R>>;
     type Error = S::Error;
@@ -65,6 +68,7 @@ where
         let client_ip = rules.resolver.client(&parts);
         let mut checks = Checks::new();
         if let Err(rejection) = rules.add_checks(&parts, client_ip, &mut checks) {
+            discard(&parts, body);
             return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
         }
         let mut decisions = Decisions::new(&parts.extensions, client_ip);
@@ -75,7 +79,10 @@ where
                     let request = Request::from_parts(parts, body);
                     ResponseFuture::forward(self.inner.call(request), on_response)
                 }
-                Next::Answer(response) => ResponseFuture::answer(response),
+                Next::Answer(response) => {
+                    discard(&parts, body);
+                    ResponseFuture::answer(response)
+                }
             };
         }
         // The readied service goes with the request. But readiness can be a

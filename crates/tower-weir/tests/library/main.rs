@@ -25,5 +25,6 @@ mod sharding;
 mod support;
 mod telemetry;
 mod traits;
+mod uploads;
 mod values;
 mod waiting;
