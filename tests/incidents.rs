@@ -185,8 +185,8 @@ async fn a_client_whose_bucket_cannot_be_read_can_still_be_blocked() {
 #[test]
 fn a_wrong_rule_is_exit_2_and_the_cause() {
     let server = Server::start();
-    let gateway =
-        Gateway::start(&config(&server.url(), "[[limit]]\nname = 'streams'\nconcurrent = 2"));
+    let more = "cost = 3\n[[limit]]\nname = 'streams'\nconcurrent = 2";
+    let gateway = Gateway::start(&config(&server.url(), more));
     for (line, cause) in [
         ("block api a", "--for"),
         ("block api a --for 5", "with its unit"),
@@ -196,6 +196,7 @@ fn a_wrong_rule_is_exit_2_and_the_cause() {
         ("block nope --digest AAAAAAAAAAAAAAAAAAAAAA --for 1h", "there are: api, streams"),
         ("override api a --for 1h", "--rate"),
         ("override api a --rate 5/s --burst 0 --for 1h", "burst is 0"),
+        ("override api a --rate 2/day --for 1h", "the cost 3 is above the burst 2"),
         ("override api a --concurrent 5 --for 1h", "takes --rate"),
         ("override streams 10.0.0.1 --rate 5/s --for 1h", "takes --concurrent"),
     ] {

@@ -30,7 +30,8 @@ const EVERYTHING: u64 = (1 << 48) - 1;
 ///
 /// The period is from 1 ms to 366 days, the rate at most 10⁹ a second, tokens
 /// a period and burst at most 10¹², and an empty bucket refills within ten
-/// years. A rate of 0 blocks everything. Parsing, [`Bucket::new`] and
+/// years. A rate of 0 blocks everything. A rate has no lease, and a concurrent quota has no
+/// burst, window or calendar. Parsing, [`Bucket::new`] and
 /// [`PolicyBuilder::build`] refuse any other quota. Where no error can be
 /// returned ([`RateLimitLayer::new`], [`Limit::quota_from`]) it is lowered into
 /// the range.
@@ -62,6 +63,10 @@ pub(crate) enum Refill {
     Calendar,
     /// Each when its request ends. The period is the lease.
     Places,
+    /// A rate that was given a lease. It is no valid quota.
+    LeasedRate,
+    /// Places that were given a window or a calendar. It is no valid quota.
+    WindowedPlaces,
 }
 
 impl Quota {
@@ -171,10 +176,11 @@ impl Quota {
 
     /// Sets how long the [places](Self::concurrent) of an instance that has crashed stay
     /// taken: from a second to a day, and 30 s by default. A live one renews its leases, so
-    /// requests may last any time. A rate has no lease, and is left as it is.
+    /// requests may last any time. A rate with a lease is [refused](Quota#range).
     pub const fn lease(mut self, lease: Duration) -> Self {
-        if self.is_concurrent() {
-            self.period = Micros::of(lease);
+        match self.refill {
+            Refill::Places | Refill::WindowedPlaces => self.period = Micros::of(lease),
+            _ => self.refill = Refill::LeasedRate,
         }
         self
     }
@@ -188,9 +194,11 @@ impl Quota {
     /// assert!(daily.is_windowed());
     /// ```
     pub const fn windowed(mut self) -> Self {
-        if matches!(self.refill, Refill::Smooth) {
-            self.refill = Refill::Window;
-        }
+        self.refill = match self.refill {
+            Refill::Smooth => Refill::Window,
+            Refill::Places => Refill::WindowedPlaces,
+            other => other,
+        };
         self
     }
 
@@ -212,10 +220,8 @@ impl Quota {
     /// # Ok(()) }
     /// ```
     pub const fn counter(self) -> Self {
-        if self.is_concurrent() {
-            return self;
-        }
-        Self { tokens: EVERYTHING, ..self.windowed() }
+        let windowed = self.windowed();
+        if windowed.is_windowed() { Self { tokens: EVERYTHING, ..windowed } } else { windowed }
     }
 
     /// Makes it windowed, with one window starting on this date: a billing day. In a
@@ -231,9 +237,8 @@ impl Quota {
     /// assert_eq!("1000/month, anchor 2026-01-31".parse(), Ok(quota));
     /// ```
     pub const fn anchor(mut self, year: u16, month: u8, day: u8) -> Self {
-        self.refill = Refill::Calendar;
         self.anchor = Date { year, month, day };
-        self
+        self.on_a_calendar()
     }
 
     /// Makes it windowed, with windows that start at midnight in this zone. A day may then
@@ -257,7 +262,16 @@ impl Quota {
     pub(crate) fn in_zone(self, zone: Zone) -> Self {
         let anchor =
             if self.refill == Refill::Calendar { self.anchor } else { self.usual_anchor() };
-        Self { refill: Refill::Calendar, anchor, zone, ..self }
+        Self { anchor, zone, ..self }.on_a_calendar()
+    }
+
+    const fn on_a_calendar(self) -> Self {
+        let windowed = self.windowed();
+        if windowed.is_windowed() {
+            Self { refill: Refill::Calendar, ..windowed }
+        } else {
+            windowed
+        }
     }
 
     pub(crate) fn usual_anchor(&self) -> Date {

@@ -47,7 +47,17 @@ impl Quota {
         Err(ConfigError::new(cause))
     }
 
+    /// Whether its methods have suited its kind.
+    fn validate_kind(&self) -> Result<(), ConfigError> {
+        Err(ConfigError::new(match self.refill {
+            Refill::LeasedRate => "lease is for concurrent, and not for a rate",
+            Refill::WindowedPlaces => "concurrent takes no window, counter, anchor or time zone",
+            _ => return Ok(()),
+        }))
+    }
+
     pub(super) fn validate_calendar(&self) -> Result<(), ConfigError> {
+        self.validate_kind()?;
         if self.refill == Refill::Calendar && !self.is_whole_days() {
             return Err(ConfigError::new(
                 "an anchor or a time zone needs a period of whole days, weeks or months",
@@ -74,6 +84,7 @@ impl Quota {
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        self.validate_kind()?;
         if self.is_concurrent() {
             return self.validate_places();
         }
@@ -96,9 +107,28 @@ impl Quota {
         Err(ConfigError::new(cause))
     }
 
+    /// Whether it is valid for a limit of this kind, whose requests have this `cost`. Files, builders,
+    /// commands and run-time overrides all go by this.
+    pub(crate) fn validate_for(&self, is_concurrent: bool, cost: u64) -> Result<(), ConfigError> {
+        self.validate()?;
+        if self.is_concurrent() != is_concurrent {
+            return Err(ConfigError::new("a limit has a rate or is concurrent, and not both"));
+        }
+        if self.tokens > 0 && cost > self.burst {
+            return Err(ConfigError::new(format!(
+                "the cost {cost} is above the burst {}, so every request would be denied",
+                self.burst
+            )));
+        }
+        Ok(())
+    }
+
     /// The nearest valid quota that admits no more than this one.
     pub(crate) fn lowered_into_range(mut self) -> Self {
-        if self.is_concurrent() {
+        if self.refill == Refill::LeasedRate {
+            self.refill = if self.months > 0 { Refill::Calendar } else { Refill::Smooth };
+        }
+        if matches!(self.refill, Refill::Places | Refill::WindowedPlaces) {
             let places = self.tokens.min(self.burst).min(MAX_PLACES);
             return Self {
                 period: self.period.clamp(MIN_LEASE, MAX_LEASE),
@@ -165,6 +195,13 @@ mod tests {
             (Quota::concurrent(1_000_001), "above a million"),
             (Quota::concurrent(5).burst(9), "no burst"),
             (Quota::concurrent(5).lease(Duration::ZERO), "the lease must be"),
+            (Quota::concurrent(5).windowed(), "no window"),
+            (Quota::concurrent(5).counter(), "no window"),
+            (
+                Quota::concurrent(5).lease(Duration::from_secs(86_400)).anchor(2026, 1, 1),
+                "no window",
+            ),
+            (Quota::per_day(5).lease(Duration::from_secs(5)).windowed(), "lease is for concurrent"),
         ] {
             let error = quota.validate().unwrap_err().to_string();
             assert!(error.contains(cause), "{quota}: {error}");

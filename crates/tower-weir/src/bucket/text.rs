@@ -136,7 +136,7 @@ impl fmt::Display for Quota {
             write!(f, ", burst {}", self.burst)?;
         }
         match self.refill {
-            Refill::Smooth => Ok(()),
+            Refill::Smooth | Refill::LeasedRate | Refill::WindowedPlaces => Ok(()),
             Refill::Window => f.write_str(", windowed"),
             Refill::Calendar => write_calendar(self, f),
             Refill::Places if self.period == USUAL_LEASE => Ok(()),

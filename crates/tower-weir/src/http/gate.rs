@@ -16,22 +16,27 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(limiter: Limiter, policy: Policy) -> Self {
-        limiter.core.records.agreement.note_layer();
-        note_split(&policy, &limiter);
+        announce(&policy, &limiter);
         let mut bare_name = None;
         let rules = ArcSwap::new(named(policy, &limiter, &mut bare_name));
         Self { limiter, rules, bare_name: Mutex::new(bare_name) }
     }
 
     pub(super) fn replace(&self, policy: Policy) {
-        note_split(&policy, &self.limiter);
+        announce(&policy, &self.limiter);
         let mut bare_name = self.bare_name.lock();
         self.rules.store(named(policy, &self.limiter, &mut bare_name));
     }
 }
 
-/// So that the instances are counted before the first request needs their number.
-fn note_split(policy: &Policy, limiter: &Limiter) {
+/// Tells the limiter of the limits that it is to serve.
+fn announce(policy: &Policy, limiter: &Limiter) {
+    limiter.core.records.agreement.note_layer();
+    policy
+        .0
+        .terms()
+        .for_each(|(name, is_concurrent, cost)| limiter.note_limit(name, is_concurrent, cost));
+    // So that the instances are counted before the first request needs their number.
     if policy.0.has_split() {
         limiter.count_instances();
     }

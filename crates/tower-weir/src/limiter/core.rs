@@ -1,8 +1,9 @@
 //! What all clones of a limiter share.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
@@ -45,6 +46,8 @@ pub(crate) struct Core {
     pub(crate) expected: Arc<Expected>,
     pub(crate) estimates: OpenEstimates,
     pub(crate) bare_quotas: BareQuotas,
+    /// For each limit of a layer, by its name's hash: whether it is concurrent, and its cost.
+    pub(crate) limits: Mutex<HashMap<u128, (bool, u64)>>,
 }
 
 impl Core {
@@ -78,6 +81,7 @@ impl Core {
             waiting_room: WaitingRoom::new(max_waiters),
             expected: Arc::default(),
             estimates: OpenEstimates::default(),
+            limits: Mutex::default(),
         }
     }
 

@@ -391,19 +391,7 @@ impl Limit {
     }
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
-        let affordable = |quota: &Quota| {
-            quota.validate()?;
-            if quota.is_concurrent() != self.quota.is_concurrent() {
-                return Err(ConfigError::new("a limit has a rate or is concurrent, and not both"));
-            }
-            if quota.tokens > 0 && self.cost > quota.burst {
-                return Err(ConfigError::new(format!(
-                    "the cost {} is above the burst {}, so every request would be denied",
-                    self.cost, quota.burst
-                )));
-            }
-            Ok(())
-        };
+        let affordable = |quota: &Quota| quota.validate_for(self.quota.is_concurrent(), self.cost);
         self.validate_places()?;
         self.validate_ban()?;
         affordable(&self.quota)?;

@@ -21,7 +21,7 @@ use super::{
     request::Request,
     rule::Rule,
 };
-use crate::{Bucket, Check, Identity, Quota, limiter::Checks};
+use crate::{Bucket, Check, ConfigError, Identity, Quota, limiter::Checks, store::Name};
 
 /// All that a [`RateLimitLayer`](crate::RateLimitLayer) enforces. Clones are cheap.
 ///
@@ -119,6 +119,19 @@ impl Policy {
     }
 }
 
+impl Policy {
+    /// Whether the limit that `bucket` names could have its quota, as an override.
+    ///
+    /// # Errors
+    ///
+    /// If the same quota in a file would be refused, as one below the limit's cost is.
+    pub fn validate_override(&self, bucket: &Bucket) -> Result<(), ConfigError> {
+        let mut limits = self.0.terms().filter(|(name, ..)| **name == bucket.name);
+        limits
+            .try_for_each(|(_, is_concurrent, cost)| bucket.quota.validate_for(is_concurrent, cost))
+    }
+}
+
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let limits: Vec<_> = self.0.rules.iter().map(|rule| &rule.limit).collect();
@@ -168,6 +181,13 @@ impl Rules {
             rule.add_check(&request, checks).inspect_err(|why| self.report(why))?;
         }
         Ok(())
+    }
+
+    /// Each limit's name, whether it is concurrent, and its cost.
+    pub(crate) fn terms(&self) -> impl Iterator<Item = (&Name, bool, u64)> {
+        self.rules
+            .iter()
+            .map(|rule| (&rule.name, rule.limit.quota.is_concurrent(), rule.limit.cost))
     }
 
     pub(crate) fn has_split(&self) -> bool {

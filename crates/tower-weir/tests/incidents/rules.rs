@@ -244,3 +244,15 @@ async fn rules_are_still_purged_after_their_index_was_evicted() {
     assert_eq!(fields.iter().filter(|field| field.contains(' ')).count(), 2, "{fields:?}");
     assert_eq!(server.query::<u64>(&["ZCARD", &key("~rules:ends")]), 2);
 }
+
+#[tokio::test]
+async fn an_override_that_a_layers_limit_could_not_have_is_refused() {
+    let limiter = tower_weir::Limiter::in_memory();
+    let limit = tower_weir::Limit::new("api", stock(900)).cost(500);
+    let _layer = tower_weir::RateLimitLayer::with_limit(limiter.clone(), limit).unwrap();
+    let set = async |quota| limiter.set_override(&bucket("a", quota), HOUR).await;
+    assert!(set(stock(499)).await.unwrap_err().to_string().contains("above the burst"));
+    assert!(set(tower_weir::Quota::concurrent(5)).await.is_err());
+    assert!(limiter.rules().is_empty());
+    assert!(set(stock(500)).await.is_ok());
+}

@@ -90,7 +90,9 @@ fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {
         "the limit {name:?} takes {}",
         if counts_places { "--concurrent, and no rate" } else { "--rate, and not --concurrent" },
     );
-    Ok(Bucket::new(name, standing.identity(), quota)?)
+    let bucket = Bucket::new(name, standing.identity(), quota)?;
+    target.policy.iter().try_for_each(|policy| policy.validate_override(&bucket))?;
+    Ok(bucket)
 }
 
 /// Sets a rule, and says what now holds for the target and what may keep that from having the wanted effect.

@@ -1,7 +1,7 @@
 //! Finding the bucket that a command's `LIMIT` and `CLIENT` mean.
 
 use anyhow::{Context, Result, ensure};
-use tower_weir::{Bucket, Identity, Limiter, Quota};
+use tower_weir::{Bucket, Identity, Limiter, Policy, Quota};
 use weir_envoy::{Rule, Rules};
 
 use crate::{cli::ClientArgs, config::Config};
@@ -14,6 +14,8 @@ pub(super) struct Target {
     pub(super) is_shadow: bool,
     /// If not, the bucket's is a stand-in that nothing is stored under.
     pub(super) is_quota_known: bool,
+    /// The config's, unless the limit is the Envoy service's.
+    pub(super) policy: Option<Policy>,
 }
 
 impl Target {
@@ -31,15 +33,16 @@ impl Target {
                 policy.identity(limit, &words)?
             }
         };
-        let bucket = config.build_policy()?.bucket(limit, identity);
+        let built = config.build_policy()?;
         Ok(Self {
-            bucket: bucket.context("the limit is unknown")?,
+            bucket: built.bucket(limit, identity).context("the limit is unknown")?,
             digest: limiter.digest(&identity),
             is_shadow: policy
                 .limits()
                 .iter()
                 .any(|other| other.name() == limit && other.is_shadow()),
             is_quota_known: true,
+            policy: Some(built),
         })
     }
 
@@ -92,6 +95,7 @@ impl Target {
             digest: limiter.digest(&identity),
             is_shadow: rule.is_some_and(Rule::is_shadow),
             is_quota_known: quota.is_some(),
+            policy: None,
         })
     }
 

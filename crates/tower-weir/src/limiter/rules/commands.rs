@@ -6,9 +6,16 @@ use super::{refresh, rule::FleetRule};
 use crate::{
     StoreError,
     bucket::{Action, MAX_PERIOD, Micros},
+    error::Fault,
     limiter::{agreement::Touches, bucket::Bucket, handle::Limiter},
-    store::scripts::rules::{self, Effect, Rule},
+    store::{
+        Name,
+        scripts::rules::{self, Effect, Rule},
+    },
 };
+
+/// For a program that makes layers with ever new names.
+const MOST_LIMITS: usize = 65_536;
 
 impl Limiter {
     /// Gives the bucket's client the bucket's quota for `duration` (366 days at most), over
@@ -41,7 +48,21 @@ impl Limiter {
         bucket: &Bucket,
         duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
+        let known = self.core.limits.lock().get(&bucket.name.hash()).copied();
+        if let Some((is_concurrent, cost)) = known {
+            let checked = bucket.quota.validate_for(is_concurrent, cost);
+            checked.map_err(|error| StoreError::new(Fault::Other, error.to_string()))?;
+        }
         self.write_rule(bucket, Effect::Override(bucket.quota), duration).await
+    }
+
+    /// Notes what an override of a layer's limit must suit.
+    pub(crate) fn note_limit(&self, name: &Name, is_concurrent: bool, cost: u64) {
+        let mut limits = self.core.limits.lock();
+        if limits.len() >= MOST_LIMITS {
+            limits.clear();
+        }
+        limits.insert(name.hash(), (is_concurrent, cost));
     }
 
     /// Denies the bucket's client every request that this limit covers, for `duration`: 403, or

@@ -156,10 +156,10 @@ impl Input {
         // A look and a restore can be repeated, and so need no receipt.
         let numbered = numbered.filter(|_| !matches!(op.action, Action::Take { .. }));
         let refill = match op.quota.refill {
-            Refill::Smooth => 0,
+            Refill::Smooth | Refill::LeasedRate => 0,
             Refill::Window => WINDOWED,
             Refill::Calendar => WINDOWED | CALENDAR,
-            Refill::Places => PLACES,
+            Refill::Places | Refill::WindowedPlaces => PLACES,
         };
         let (out, schedule) = (&mut self.bytes, op.quota.schedule());
         out.put_u8(if restores.is_some() { RESTORE } else { action_of(op.action) });
