@@ -103,7 +103,7 @@ impl Quota {
 
     /// No rate, but at most this many requests in flight, a million at most.
     ///
-    /// A request takes one place, whatever its cost, and does not wait for it. Behind a
+    /// A request takes one place, whatever its cost. Behind a
     /// layer it keeps the place until its response's body has ended or is dropped; see
     /// [`Places`](crate::Places) for WebSockets. Elsewhere the [`Decision`](crate::Decision)
     /// or [`Verdict`](crate::Verdict) is the guard, so keep it until the work is done:

@@ -28,6 +28,7 @@ use super::{
     identity::Identity,
     rules::refresh,
     usage::publisher,
+    waiting::places::may_wait_for_a_place,
 };
 use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
 
@@ -113,7 +114,8 @@ impl Limiter {
     }
 
     /// Takes `cost` tokens, waiting its turn for them if that comes within
-    /// `max_wait` (a day at most). Otherwise it is denied at once.
+    /// `max_wait` (a day at most). Otherwise it is denied at once. Under a concurrent quota it
+    /// asks for a place again, at least ten times a second, until `max_wait` is over.
     ///
     /// If the future is dropped during that wait, the tokens go back unless a
     /// later waiter was timed on them.
@@ -135,7 +137,15 @@ impl Limiter {
     }
 
     #[inline]
-    async fn decide(&self, mut checks: Checks) -> DecisionList {
+    async fn decide(&self, checks: Checks) -> DecisionList {
+        match checks.iter().any(may_wait_for_a_place) {
+            true => Box::pin(self.wait_for_places(checks)).await,
+            false => self.decide_once(checks).await,
+        }
+    }
+
+    #[inline]
+    pub(super) async fn decide_once(&self, mut checks: Checks) -> DecisionList {
         let mut decisions = DecisionList::new();
         let mut admission = Admission::new(&self.core);
         if !admission.begin(&mut checks, &mut decisions) {

@@ -191,3 +191,20 @@ async fn a_client_whose_places_are_taken_elsewhere_holds_nothing_of_a_shared_lim
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn acquire_waits_for_a_place_for_as_long_as_it_may() {
+    let (limiter, exports) = (tower_weir::Limiter::in_memory(), bucket("a", Quota::concurrent(1)));
+    let (held, started) = (limiter.check(&exports, 1).await, tokio::time::Instant::now());
+    assert!(!limiter.acquire(&exports, 1, ms(500)).await.is_allowed());
+    assert!((ms(500)..ms(510)).contains(&started.elapsed()));
+    assert_eq!(limiter.most_denied_here()[0].denied(), 1);
+
+    let free = async {
+        tokio::time::sleep(ms(1_000)).await;
+        drop(held);
+    };
+    let (place, ()) = tokio::join!(limiter.acquire(&exports, 1, ms(5_000)), free);
+    assert!(place.is_allowed() && (ms(1_500)..ms(1_620)).contains(&started.elapsed()));
+    assert!(!limiter.check(&exports, 1).await.is_allowed());
+}

@@ -163,6 +163,14 @@ impl Decision {
         self.check.bucket.quota.is_concurrent()
     }
 
+    /// Whether it found no place, and its check is to be made again.
+    #[inline]
+    pub(crate) fn is_tried_again(&self) -> bool {
+        self.check.is_tried_again
+            && self.outcome.status == Status::Short
+            && !self.check.never_fits()
+    }
+
     /// Whether it stops the request.
     #[inline]
     pub(crate) fn denies(&self) -> bool {

@@ -22,7 +22,7 @@ pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut De
     for attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
         let outcome = attempt.outcome().copied().unwrap_or_else(|| unreached(core, &attempt));
         let decision = Decision::new(attempt.check, outcome).holding(attempt.place);
-        if !denied || decision.denies() {
+        if !denied || (decision.denies() && !decision.is_tried_again()) {
             record(core, attempt.client, &decision, || core.clock.now());
         }
         decisions.push(decision);

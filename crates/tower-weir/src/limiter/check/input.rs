@@ -28,6 +28,8 @@ pub struct Check {
     pub(crate) has_queue: bool,
     /// Its tokens are the unused part of an estimate, which belong to their own window.
     pub(crate) is_unused: bool,
+    /// It waits for a place, so finding none is no denial yet.
+    pub(crate) is_tried_again: bool,
     pub(crate) origin: Origin,
     pub(crate) on_denial: Option<Box<OnDenial>>,
 }
@@ -65,6 +67,7 @@ impl Check {
             shadow: false,
             has_queue: false,
             is_unused: false,
+            is_tried_again: false,
             origin: Origin::default(),
             on_denial: None,
         }

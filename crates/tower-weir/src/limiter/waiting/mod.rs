@@ -7,5 +7,6 @@
 
 pub(super) mod expected;
 pub(super) mod lookout;
+pub(super) mod places;
 pub(super) mod queueing;
 pub(super) mod room;
