@@ -230,3 +230,28 @@ mod short_lived {
 mod unit_test {
     recipe!("unit-test");
 }
+
+mod grpc_tenants {
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+    use crate::support::two_instances;
+    recipe!("grpc-tenants");
+
+    #[tokio::test]
+    async fn each_tenant_of_one_address_has_its_own_bucket() {
+        let (_cluster, [limiter, _]) = two_instances().await;
+        let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let url = format!("http://{}", incoming.local_addr().unwrap());
+        tokio::spawn(serve(limiter, incoming));
+        let channel = tonic::transport::Channel::from_shared(url).unwrap().connect().await.unwrap();
+        for tenant in ["acme", "initech"] {
+            let mut served = 0;
+            for _ in 0..8 {
+                let mut call = Request::new(HealthCheckRequest::default());
+                call.metadata_mut().insert("x-token", tenant.parse().unwrap());
+                served += u32::from(HealthClient::new(channel.clone()).check(call).await.is_ok());
+            }
+            assert_eq!(served, 5, "{tenant}");
+        }
+    }
+}

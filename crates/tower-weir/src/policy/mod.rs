@@ -12,6 +12,7 @@ mod header_style;
 mod hook;
 mod host;
 pub mod key;
+mod key_watch;
 mod limit;
 mod networks;
 #[cfg(any(feature = "serde", feature = "tower-http-07"))]

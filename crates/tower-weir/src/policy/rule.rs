@@ -3,7 +3,8 @@
 use std::{mem, sync::Once};
 
 use super::{
-    Limit, OnMissing, Rejection, plans::Plans, rejection::Cause, request::Request, scope::Condition,
+    Limit, OnMissing, Rejection, key_watch::KeyWatch, plans::Plans, rejection::Cause,
+    request::Request, scope::Condition,
 };
 use crate::{
     Bucket, Check, ConfigError, Fallback, Identity, Quota,
@@ -20,6 +21,7 @@ pub(super) struct Rule {
     is_shared: bool,
     shows_clients: bool,
     warn_of_range: Once,
+    key_watch: KeyWatch,
 }
 
 /// Whether a limit covers a request.
@@ -65,6 +67,7 @@ impl Rule {
             is_shared,
             shows_clients,
             warn_of_range: Once::new(),
+            key_watch: KeyWatch::default(),
         })
     }
 
@@ -80,7 +83,9 @@ impl Rule {
                 return Ok(Cover::Unmet(condition));
             }
         }
-        match (self.limit.key.identify(request)?, self.limit.on_missing) {
+        let identity = self.limit.key.identify(request)?;
+        self.key_watch.note(identity.is_some(), &self.limit);
+        match (identity, self.limit.on_missing) {
             (Some(identity), _) => Ok(Cover::Of(identity)),
             (None, OnMissing::Ip) => request.ip_identity().map(Cover::Of),
             (None, OnMissing::Skip) => Ok(Cover::Skipped),

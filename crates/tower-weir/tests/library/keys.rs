@@ -103,3 +103,16 @@ fn a_name_with_a_value_in_it_is_refused_and_not_repeated() {
         assert!(error.contains("the name of a") && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_key_that_is_never_there_is_warned_of_once() {
+    for (first, warnings) in [("x-tenant", 0), ("other", 1)] {
+        let log = Log::capture();
+        let layer = in_memory(policy([once("a").key(key::header("x-tenant"))]));
+        send(&layer, get("/").header(first, "acme")).await;
+        for _ in 0..50 {
+            send(&layer, get("/")).await;
+        }
+        assert_eq!(log.count("must run before this layer"), warnings);
+    }
+}
