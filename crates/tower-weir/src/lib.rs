@@ -59,6 +59,8 @@ mod policy;
 mod store;
 mod telemetry;
 
+#[doc(hidden)]
+pub use crate::http::grpc_timeout;
 #[cfg(feature = "serde")]
 pub use crate::policy::config;
 #[cfg(feature = "tower-http-07")]

@@ -10,6 +10,7 @@ use super::refusal::Denial;
 use crate::Rejection;
 
 const GRPC: &str = "application/grpc";
+const LONGEST_PUSHBACK: Duration = Duration::from_secs(60);
 
 const INVALID_ARGUMENT: u16 = 3;
 const PERMISSION_DENIED: u16 = 7;
@@ -35,15 +36,40 @@ pub(super) fn rejected(rejection: &Rejection, content_type: &'static str) -> Res
     trailers_only(content_type, code, &rejection.to_string())
 }
 
-pub(super) fn denied(denial: &Denial<'_>, content_type: &'static str) -> Response<Bytes> {
+/// How long a gRPC call says that it will wait.
+pub fn grpc_timeout(request: &HeaderMap) -> Option<Duration> {
+    let text = request.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3_600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit.saturating_mul(count.parse::<u64>().ok()?.try_into().unwrap_or(u32::MAX)))
+}
+
+pub(super) fn denied(
+    denial: &Denial<'_>,
+    content_type: &'static str,
+    timeout: Option<Duration>,
+) -> Response<Bytes> {
     let code = if denial.is_unavailable { UNAVAILABLE } else { RESOURCE_EXHAUSTED };
     let message = denial.message();
     let mut response = trailers_only(content_type, code, &message);
     let headers = response.headers_mut();
-    // A negative pushback tells the client not to retry.
+    // A client with a retry policy sleeps for the pushback, even past its deadline. A negative one
+    // tells it not to retry.
     let millis = denial.retry_after_millis();
-    headers
-        .insert("grpc-retry-pushback-ms", millis.map_or(HeaderValue::from(-1), HeaderValue::from));
+    let longest = timeout.unwrap_or(LONGEST_PUSHBACK).min(LONGEST_PUSHBACK);
+    let pushback = millis.filter(|millis| Duration::from_millis(*millis) <= longest);
+    headers.insert(
+        "grpc-retry-pushback-ms",
+        pushback.map_or(HeaderValue::from(-1), HeaderValue::from),
+    );
     if let Some(millis) = millis {
         let details = status_with_retry_info(code, &message, millis);
         if let Ok(details) = HeaderValue::try_from(STANDARD_NO_PAD.encode(details)) {
@@ -108,7 +134,7 @@ mod status {
             return block.into();
         }
         let Some(denial) = Denial::of(decisions) else { return Status::ok("") };
-        let mut headers = denied(&denial, GRPC).into_parts().0.headers;
+        let mut headers = denied(&denial, GRPC, None).into_parts().0.headers;
         headers.remove(CONTENT_TYPE);
         fields::append(&mut headers, HeaderStyle::Ietf, decisions);
         Status::from_header_map(&headers).unwrap_or_else(|| Status::resource_exhausted(""))

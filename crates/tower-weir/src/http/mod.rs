@@ -18,6 +18,7 @@ mod service;
 pub use body::ResponseBody;
 pub use decisions::Decisions;
 pub use future::ResponseFuture;
+pub use grpc::grpc_timeout;
 pub use layer::RateLimitLayer;
 pub use places::Places;
 pub use service::RateLimitService;

@@ -61,7 +61,7 @@ fn denied(
     if rules.has_rpc_denials
         && let Some(content_type) = grpc::content_type(&parts.headers)
     {
-        return grpc::denied(denial, content_type);
+        return grpc::denied(denial, content_type, grpc::grpc_timeout(&parts.headers));
     }
     let response = match connect::Call::of(parts).filter(|_| rules.has_rpc_denials) {
         Some(call @ connect::Call::Stream(_)) => return call.denied(denial),

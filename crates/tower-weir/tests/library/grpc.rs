@@ -36,10 +36,18 @@ async fn a_tonic_client_sees_resource_exhausted_with_retry_info() {
     );
     let delay = status.get_details_retry_info().unwrap().retry_delay.unwrap();
     assert!((ms(3_600_000) - started.elapsed()..=ms(3_600_000)).contains(&delay));
-    assert_eq!(
-        status.metadata().get("grpc-retry-pushback-ms").unwrap(),
-        &delay.as_millis().to_string()
-    );
+    assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "-1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_is_told_to_retry_only_if_the_wait_is_short_and_within_its_deadline() {
+    let layer = in_memory(Quota::per_minute(2).burst(1));
+    send(&layer, get("/")).await;
+    for (timeout, pushback) in [("", "30000"), ("31S", "30000"), ("29000m", "-1")] {
+        let call =
+            get("/").header("content-type", "application/grpc").header("grpc-timeout", timeout);
+        assert_eq!(send(&layer, call).await.headers()["grpc-retry-pushback-ms"], pushback);
+    }
 }
 
 #[tokio::test]
