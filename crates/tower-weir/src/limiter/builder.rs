@@ -93,7 +93,7 @@ impl LimiterBuilder {
     ///
     /// A URL is `redis://[[user]:password@]host[:port][/database]`, `rediss://` with
     /// the `tls` feature, or `unix://[[user]:password@]/path[?db=database]`. One word
-    /// before the `@` is tried as a password, and then as a user who has none.
+    /// before the `@` is a password. A user who has none is `user:@`.
     pub fn redis(mut self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.urls = Some(urls.into_iter().map(Into::into).collect());
         self

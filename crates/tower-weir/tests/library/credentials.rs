@@ -17,11 +17,11 @@ fn always(password: &'static str) -> impl Fn() -> Ready<Result<Credentials, Infa
 }
 
 #[tokio::test]
-async fn one_word_before_the_host_is_a_password_or_else_a_user() {
+async fn one_word_before_the_host_is_a_password_and_is_never_sent_as_a_user() {
     let (log, server) = (Log::capture(), Server::start());
     server.run("ACL SETUSER open on nopass ~* +@all");
     server.run("ACL SETUSER filed on >from-file ~* +@all");
-    let as_open = || on(as_user(&server.url(), "open"));
+    let as_open = || on(as_user(&server.url(), "open:"));
     let limiter = ready(as_open()).await;
     assert!(server.query::<String>(&["CLIENT", "LIST"]).contains("user=open"));
     assert_eq!(source(&limiter).await, Source::Redis);
@@ -30,14 +30,15 @@ async fn one_word_before_the_host_is_a_password_or_else_a_user() {
     for limiter in [
         on(as_user(&server.url(), "hunter2")),
         as_open(),
-        on(as_user(&server.url(), "open:")),
         on(as_user(&server.url(), "filed")).credentials(always("from-file")),
     ] {
         assert_eq!(source(&ready(limiter).await).await, Source::Redis);
     }
     let wrong = cause(on(as_user(&server.url(), "hunter3"))).await;
-    assert!(wrong.contains("WRONGPASS"), "{wrong}");
-    assert!(!format!("{wrong} {}", log.text()).contains("hunter"));
+    assert!(wrong.contains("WRONGPASS") && wrong.contains("USER:@"), "{wrong}");
+    let mut admin = redis::Client::open(as_user(&server.url(), ":hunter2")).unwrap();
+    let refusals: Value = redis::cmd("ACL").arg("LOG").query(&mut admin).unwrap();
+    assert!(!format!("{wrong} {} {refusals:?}", log.text()).contains("hunter"));
 }
 
 #[tokio::test]

@@ -26,7 +26,8 @@ pub(crate) type CredentialSource = Arc<
 #[derive(Clone, PartialEq)]
 pub(super) enum Userinfo {
     Both(Credentials),
-    /// With no colon. redis-cli reads it as a password, and most libraries as a user.
+    /// With no colon. It is a password, as for redis-cli, unless that comes from elsewhere. It is
+    /// never tried as a user, since Redis logs the names that it refuses.
     Word(Vec<u8>),
 }
 
@@ -38,11 +39,10 @@ impl Userinfo {
         }
     }
 
-    /// A word is tried as a password first, since Redis logs the names that it refuses.
-    fn readings(&self) -> Vec<Credentials> {
+    fn credentials(&self) -> Credentials {
         match self {
-            Self::Both(credentials) => vec![credentials.clone()],
-            Self::Word(word) => vec![Credentials::password(&**word), Credentials::new(&**word, "")],
+            Self::Both(credentials) => credentials.clone(),
+            Self::Word(word) => Credentials::password(&**word),
         }
     }
 }
@@ -64,7 +64,7 @@ impl Login {
     /// What to try now, in this order. Nothing if there are no credentials.
     pub(super) async fn attempts(&self) -> Result<Vec<Credentials>, StoreError> {
         let Some(source) = &self.source else {
-            return Ok(self.userinfo.iter().flat_map(Userinfo::readings).collect());
+            return Ok(self.userinfo.iter().map(Userinfo::credentials).collect());
         };
         let failed = |cause: &dyn fmt::Display| {
             StoreError::new(Fault::Auth, format!("cannot get the credentials: {cause}"))

@@ -75,7 +75,7 @@ impl Connector {
     ) -> Result<Connection, StoreError> {
         let mut connection = self.open(address).await?;
         let logged_in = authenticate(&mut connection, attempts, self.timeout).await;
-        logged_in.map_err(|error| self.hung_up(error))?;
+        logged_in.map_err(|error| self.with_hint_of_user(self.hung_up(error)))?;
         if self.target.database != 0 {
             let mut select = redis::cmd("SELECT");
             let selected =
@@ -104,14 +104,6 @@ impl Connector {
         let of_a_user = attempts.first().filter(|credentials| credentials.user.is_some());
         attempts.extend(of_a_user.map(|credentials| Credentials::password(&*credentials.password)));
         let mut connection = self.open(address).await?;
-        // A word that is refused as a password is tried as a user, which an open Sentinel
-        // would then show to anyone in its ACL LOG.
-        if matches!(self.target.userinfo, Some(Userinfo::Word(_))) && self.credentials.is_none() {
-            let pong = connection.query(&redis::cmd("PING"), self.timeout).await?;
-            if !matches!(pong, Value::ServerError(_)) {
-                return Ok(connection);
-            }
-        }
         match authenticate(&mut connection, &attempts, self.timeout).await {
             // It may want none. If it wants others, the next command says so.
             Err(error) if error.fault != Fault::Auth => Err(error),
@@ -129,6 +121,15 @@ impl Connector {
             true => StoreError::new(error.fault, format!("{error}; {hint}")),
             false => error,
         }
+    }
+
+    fn with_hint_of_user(&self, error: StoreError) -> StoreError {
+        let is_word = matches!(self.target.userinfo, Some(Userinfo::Word(_)));
+        if error.fault != Fault::Auth || !is_word || self.credentials.is_some() {
+            return error;
+        }
+        let hint = "one word before the URL's @ is a password; write a user who has none as USER:@";
+        StoreError::new(error.fault, format!("{error}; {hint}"))
     }
 
     fn login(&self) -> Login {
