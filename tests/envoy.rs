@@ -232,3 +232,34 @@ async fn idle_instances_with_a_split_rule_count_each_other_and_an_unknown_domain
     assert_eq!(admitted(&services, "ada", 30).await, 30);
     services[0].until_logged("no rule file has a call's domain", 1).await;
 }
+
+#[tokio::test]
+async fn the_tls_variables_add_a_ca_and_skip_only_the_name() {
+    use weir_testkit::{Certificates, Port};
+
+    let [ours, other] = [(); 2].map(|()| Certificates::issue(&["elsewhere"]));
+    let tls = Port::reserve();
+    let _server = Server::start_with(&format!("{}tls-auth-clients no", ours.redis_config(&tls)));
+    for (given, system, skips_name, is_healthy) in [
+        (&ours, &other, "true", true),
+        (&other, &ours, "true", true),
+        (&other, &other, "true", false),
+        (&ours, &other, "false", false),
+    ] {
+        let service = Gateway::envoy_with("domain: shop", |command, mount, port| {
+            command.arg("--rules").arg(mount).args(["--redis-timeout", "5s"]);
+            command.args(["--listen", &port.address().to_string(), "--http", "127.0.0.1:0"]);
+            command.env("REDIS_URL", format!("localhost:{tls}")).env("REDIS_TLS", "true");
+            command.env("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", skips_name);
+            command
+                .env("REDIS_TLS_CACERT", given.path("ca"))
+                .env("SSL_CERT_FILE", system.path("ca"));
+        });
+        eventually("it has tried Redis", async || {
+            let health = service.health().await;
+            let is_refused = health["error"].to_string().contains("certificate");
+            (health["healthy"] == true, is_refused) == (is_healthy, !is_healthy)
+        })
+        .await;
+    }
+}

@@ -222,6 +222,20 @@ impl LimiterBuilder {
         self
     }
 
+    /// With `true`, trusts the system's roots beside those of [`ca_pem`](Self::ca_pem).
+    #[cfg(feature = "tls")]
+    pub fn keep_system_roots(mut self, keep: bool) -> Self {
+        self.tls.keeps_system_roots = keep;
+        self
+    }
+
+    /// With `false`, accepts a certificate from a trusted CA whichever host it names.
+    #[cfg(feature = "tls")]
+    pub fn verify_hostname(mut self, verify: bool) -> Self {
+        self.tls.accepts_any_name = !verify;
+        self
+    }
+
     /// With `false`, accepts any certificate from Redis, and logs a warning. The connection
     /// is still encrypted, but whoever is on the way can pose as Redis and learn its password.
     /// It is for a host that shows self-signed certificates and does not publish them.

@@ -50,9 +50,13 @@ pub(crate) struct RedisConfig {
     pub(super) cert_file: Option<PathBuf>,
     /// Its key.
     pub(super) key_file: Option<PathBuf>,
-    /// Only envoyproxy/ratelimit's variables set it.
+    /// Only envoyproxy/ratelimit's variables set these three.
     #[serde(skip)]
     pub(super) sentinel_auth: Option<String>,
+    #[serde(skip)]
+    pub(super) skips_hostname: bool,
+    #[serde(skip)]
+    pub(super) keeps_system_roots: bool,
 }
 
 impl Default for RedisConfig {
@@ -71,6 +75,8 @@ impl Default for RedisConfig {
             cert_file: None,
             key_file: None,
             sentinel_auth: None,
+            skips_hostname: false,
+            keeps_system_roots: false,
         }
     }
 }
@@ -224,7 +230,10 @@ impl RedisConfig {
         if let Some(path) = &self.ca_file {
             limiter = limiter.ca_pem(read_bytes(path)?);
         }
-        limiter = limiter.verify_certificate(self.verify_certificate);
+        limiter = limiter
+            .verify_certificate(self.verify_certificate)
+            .verify_hostname(!self.skips_hostname)
+            .keep_system_roots(self.keeps_system_roots);
         match (&self.cert_file, &self.key_file) {
             (Some(chain), Some(key)) => {
                 Ok(limiter.client_certificate_pem(read_bytes(chain)?, read_bytes(key)?))

@@ -51,7 +51,8 @@ pub(super) fn connectors(url: &UpstreamUrl, settings: &ProxyConfig) -> Result<[C
 }
 
 fn trusted(url: &UpstreamUrl, ca_file: Option<&Path>) -> Result<Trusted> {
-    let mut trusted = Trusted { roots: RootCertStore::empty(), given: Vec::new() };
+    let mut trusted =
+        Trusted { roots: RootCertStore::empty(), given: Vec::new(), accepts_any_name: false };
     if let Some(path) = ca_file {
         let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
         trusted.given = read().with_context(|| format!("cannot read {}", path.display()))?;

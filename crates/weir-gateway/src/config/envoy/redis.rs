@@ -28,7 +28,8 @@ pub(super) fn apply_variables(config: &mut Option<RedisConfig>) -> Result<()> {
     let urls = addresses.map(|address| url(address, has_tls, auth.as_deref()).parse());
     redis.urls = urls.collect::<Result<_, _>>().map_err(|cause| anyhow!("REDIS_URL: {cause}"))?;
     if has_tls {
-        redis.verify_certificate &= !switch("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")?;
+        redis.skips_hostname = switch("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")?;
+        redis.keeps_system_roots = redis.ca_file.is_none();
         for (name, file) in [
             ("REDIS_TLS_CACERT", &mut redis.ca_file),
             ("REDIS_TLS_CLIENT_CERT", &mut redis.cert_file),

@@ -24,6 +24,9 @@ pub(crate) struct TlsSettings {
     /// A chain and its key.
     pub(crate) client: Option<(Vec<u8>, Vec<u8>)>,
     pub(crate) accepts_any: bool,
+    pub(crate) accepts_any_name: bool,
+    /// The CA is trusted beside the system's roots.
+    pub(crate) keeps_system_roots: bool,
 }
 
 pub(crate) struct Tls(TlsConnector);
@@ -79,11 +82,11 @@ fn trusted(settings: &TlsSettings) -> Result<Option<Trusted>, ConfigError> {
             return Ok(None);
         }
         (Some(pem), false) => certificates(pem, "the CA")?,
-        (None, false) => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Vec::new()
-        }
+        (None, false) => Vec::new(),
     };
+    if settings.ca.is_none() || settings.keeps_system_roots {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
     roots.add_parsable_certificates(given.iter().cloned());
     if roots.is_empty() {
         return Err(ConfigError::new(match settings.ca {
@@ -91,7 +94,7 @@ fn trusted(settings: &TlsSettings) -> Result<Option<Trusted>, ConfigError> {
             None => "the system has no root certificates; install them or give a CA",
         }));
     }
-    Ok(Some(Trusted { roots, given }))
+    Ok(Some(Trusted { roots, given, accepts_any_name: settings.accepts_any_name }))
 }
 
 /// rustls's own way refuses a certificate of version 1, which Redis takes.

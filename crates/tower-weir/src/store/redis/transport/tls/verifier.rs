@@ -29,6 +29,7 @@ pub(super) struct Trusted {
     pub(super) roots: RootCertStore,
     /// Those that the user gave.
     pub(super) given: Vec<CertificateDer<'static>>,
+    pub(super) accepts_any_name: bool,
 }
 
 #[derive(Debug)]
@@ -107,11 +108,13 @@ impl ServerCertVerifier for Verifier {
         match &self.trusted {
             None => {}
             Some(trusted) if trusted.given.contains(certificate) => verify_dates(certificate, now)?,
-            Some(Trusted { roots, .. }) => {
+            Some(Trusted { roots, accepts_any_name, .. }) => {
                 let (parsed, all) =
                     (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
                 verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
-                verify_server_name(&parsed, name)?;
+                if !accepts_any_name {
+                    verify_server_name(&parsed, name)?;
+                }
             }
         }
         Ok(ServerCertVerified::assertion())
