@@ -47,10 +47,15 @@ fn a_bad_file_is_exit_2_and_the_cause() {
 }
 
 #[test]
-fn check_warns_once_of_a_path_that_looks_like_a_regular_expression() {
-    let (code, printed) = check(format!("{ROOMY}paths = ['/users/[0-9]+', '/users/:id']"));
-    assert_eq!((code, printed.matches("WARN").count()), (0, 1), "{printed}");
-    assert!(printed.contains("path=\"/users/[0-9]+\""), "{printed}");
+fn check_refuses_what_would_match_nothing() {
+    for (line, cause) in [
+        ("paths = ['/api/v[0-9]+']", "line 4: the path \"/api/v[0-9]+\" is no regular expression"),
+        ("when.user-agent = '.*bot.*'", "a glob is no regular expression"),
+        ("plan_from = 'header:x-plan'\nplans.pro.rate = '5/s'", "only from trusted_proxies"),
+    ] {
+        let (code, printed) = check(format!("{ROOMY}{line}"));
+        assert!(code == 2 && printed.contains(cause), "{printed}");
+    }
 }
 
 #[tokio::test]

@@ -304,23 +304,23 @@ impl PolicyBuilder {
         })?;
         let trusted = Networks::parse(&self.trusted_proxies)
             .map_err(|error| error.within("trusted_proxies"))?;
-        if let Some(limit) = self.limits.iter().find(|limit| limit.plan_from.is_some())
-            && trusted.is_empty()
-        {
-            tracing::warn!(
-                limit = limit.name,
-                "plan_from is never believed without trusted_proxies"
-            );
-        }
+        let lacks_trust =
+            self.limits.iter().position(|limit| limit.plan_from.is_some() && trusted.is_empty());
         let exempt = |error: ConfigError| error.within("exempt");
         let exempt_paths = self.exempt_paths.iter().map(|path| Pattern::new(path));
         let has_refunds = self.limits.iter().any(|limit| limit.refund_on.is_some());
         let check = |(index, limit)| {
             Rule::new(limit, self.shows_clients).map_err(|error| error.of_limit(index))
         };
+        let rules = self.limits.into_iter().enumerate().map(check).collect::<Result<_, _>>()?;
+        if let Some(index) = lacks_trust {
+            let cause =
+                "plan_from is believed only from trusted_proxies; add the proxy that sets it";
+            return Err(ConfigError::new(cause).of_limit(index));
+        }
         Ok(Rules {
             has_refunds,
-            rules: self.limits.into_iter().enumerate().map(check).collect::<Result<_, _>>()?,
+            rules,
             resolver: Resolver {
                 peer: self.peer_addr,
                 trusted,

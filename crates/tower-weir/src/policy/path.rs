@@ -119,6 +119,8 @@ pub(super) fn readings(path: &str) -> Readings {
 pub(super) struct Pattern {
     as_written: String,
     raw: Vec<u8>,
+    /// As plain a spelling, for the characters that a pattern must encode.
+    decoded: Vec<u8>,
     normal: Vec<u8>,
 }
 
@@ -142,6 +144,9 @@ impl Pattern {
         } else if segments.iter().any(|segment| has_misplaced_star(segment)) {
             "may use * only as a whole segment or at the end of one, and is no regular \
              expression; a path already covers all that is below it"
+        } else if looks_like_an_expression(&segments.join("/")) {
+            "is no regular expression or template: only *, and a whole segment of :name or {name}, \
+             stand for any text. If a path really has such a character, percent-encode it, as %28 for ("
         } else {
             return Ok(segments.join("/"));
         };
@@ -149,23 +154,18 @@ impl Pattern {
     }
 
     fn of(pattern: &str, as_written: &str) -> Self {
-        if looks_like_an_expression(pattern) {
-            tracing::warn!(
-                path = as_written,
-                "this path looks like a regular expression or a template, but is matched letter by \
-                 letter; only *, and a whole segment of :name or {{name}}, stand for any text"
-            );
-        }
         let normal = Some(Reading::PLAIN.of(pattern)).filter(|normal| normal != b"/");
         Self {
             as_written: as_written.to_owned(),
             raw: pattern.trim_end_matches('/').into(),
+            decoded: percent_decode_str(pattern.trim_end_matches('/')).collect(),
             normal: normal.unwrap_or_default(),
         }
     }
 
     pub(super) fn matches_raw(&self, path: &str) -> bool {
         is_prefix(&self.raw, path.as_bytes())
+            || (self.decoded.len() < self.raw.len() && is_prefix(&self.decoded, path.as_bytes()))
     }
 
     pub(super) fn matches_normalised(&self, path: &[u8]) -> bool {
@@ -198,7 +198,6 @@ fn in_braces(segment: &str) -> Option<&str> {
     segment.strip_prefix('{')?.strip_suffix('}')
 }
 
-/// Real paths can hold these characters too, so it is no error.
 fn looks_like_an_expression(pattern: &str) -> bool {
     pattern.contains(['\\', '[', '(', '|', '^', '{', '<'])
         || pattern.ends_with('$')

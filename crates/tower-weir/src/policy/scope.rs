@@ -93,10 +93,10 @@ fn header_globs(globs: &[String]) -> Result<Vec<WildMatch>, ConfigError> {
         return Err(ConfigError::new("when: the list of globs is empty"));
     }
     if globs.iter().any(|glob| glob.contains(['|', '^', '$', '\\']) || glob.starts_with(".*")) {
-        tracing::warn!(
-            "a glob in `when` looks like a regular expression, but only * and ? stand for other \
-             text; for one of several, give a list"
-        );
+        return Err(ConfigError::new(
+            "when: a glob is no regular expression, and only * and ? stand for other text. For one \
+             of several, give a list. For a |, ^, $ or \\ that a header really has, write ?",
+        ));
     }
     Ok(globs.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect())
 }

@@ -101,14 +101,17 @@ async fn a_routers_parameter_stands_for_one_segment() {
     assert_eq!(statuses(&layer, paths.map(get)).await, [429, 429, 200, 200]);
 }
 
-#[test]
-fn a_path_that_looks_like_a_regular_expression_is_warned_of() {
-    let log = Log::capture();
+#[tokio::test]
+async fn a_path_that_looks_like_a_regular_expression_is_refused_unless_it_is_encoded() {
     policy([blocked().paths(["/users/:id", "/a.b/c-d_e~f", "/c++", "/$metadata"])]);
-    assert_eq!(log.count("WARN"), 0, "{}", log.text());
-    let odd = [r"/users/\d+", "/users/[0-9]+", "/(a|b)", "/login$", "/a/.+", "/<id>", "/{a}.json"];
-    policy([blocked().paths(odd)]);
-    assert_eq!(log.count("is matched letter by letter"), odd.len(), "{}", log.text());
+    for odd in [r"/users/\d+", "/users/[0-9]+", "/(a|b)", "/login$", "/a/.+", "/<id>", "/{a}.json"]
+    {
+        let error = Policy::builder().limit(blocked().paths([odd])).build().unwrap_err();
+        assert!(error.to_string().contains("percent-encode it"), "{odd}: {error}");
+    }
+    let limit = blocked().paths(["/items%28a%29"]).except_paths(["/items%28a%29/free"]);
+    let paths = ["/items(a)", "/items%28a%29/b", "/items(a)/free", "/itemsa"];
+    assert_eq!(statuses(&in_memory(policy([limit])), paths.map(get)).await, [429, 429, 200, 200]);
 }
 
 #[tokio::test]
