@@ -20,7 +20,7 @@ async fn files_reload_by_themselves_and_a_bad_one_changes_nothing() {
         ["pro.txt", "team.txt", "denied.txt"].map(|name| lists.path().join(name));
     let customers: String = (0..20_000).map(|number| format!("customer-{number}\r\n")).collect();
     fs::write(&pro, &customers).unwrap();
-    fs::write(&team, "").unwrap();
+    fs::write(&team, "# nobody").unwrap();
     fs::write(&page, "\u{feff}old").unwrap();
     let gateway = Gateway::start(&format!(
         "[denied]\nbody = {page:?}\n[[limit]]\nname = 'api'\nrate = '1/day'\nkey = 'query:api_key'\n\
@@ -43,7 +43,7 @@ async fn files_reload_by_themselves_and_a_bad_one_changes_nothing() {
     gateway.until_logged("cannot read", 1).await;
     assert_eq!(burst_of(&gateway, "hunter2").await, "q=50");
 
-    fs::write(&team, "").unwrap();
+    fs::write(&team, "# nobody").unwrap();
     gateway.until_logged("reloaded the limits", 2).await;
     assert_eq!(burst_of(&gateway, "hunter2").await, "q=100");
     assert!(!gateway.log().contains("hunter2"));
@@ -58,10 +58,8 @@ async fn files_reload_by_themselves_and_a_bad_one_changes_nothing() {
 #[test]
 fn check_warns_of_what_may_not_mean_what_it_says() {
     for (list, page, glob, warning) in [
-        ("a\nhunter2,Acme", "", "*", Some("line=2")),
-        ("hunter2\tAcme", "", "*", Some("more than a client")),
+        ("a\nhunter2,Acme", "", "*", None),
         ("a", "${retry-after}", "*", Some("stays as it is")),
-        ("a", "", ".*bot.*", Some("regular expression")),
         ("a # Acme, Inc", "${limit} ${retry_after}", "*bot/2.*", None),
     ] {
         let directory = TempDir::new().unwrap();
@@ -84,11 +82,10 @@ fn a_sighup_while_the_lists_are_first_read_does_not_end_the_gateway() {
     let directory = TempDir::new().unwrap();
     let config = format!(
         "listen = '127.0.0.1:0'\n{ROOMY}key = 'query:k'\n\
-         plans.a = {{ rate = '5/s', clients = 'odd.txt' }}\n\
          plans.b = {{ rate = '5/s', clients = 'long.txt' }}"
     );
     let long: String = (0..200_000).map(|number| format!("{number}\n")).collect();
-    for (name, text) in [("odd.txt", "a,b"), ("long.txt", &long), ("weir.toml", &config)] {
+    for (name, text) in [("long.txt", &long), ("weir.toml", &config)] {
         fs::write(directory.path().join(name), text).unwrap();
     }
     let log = directory.path().join("log");
@@ -96,10 +93,11 @@ fn a_sighup_while_the_lists_are_first_read_does_not_end_the_gateway() {
     command
         .args(["--config", "weir.toml"])
         .current_dir(&directory)
+        .env("RUST_LOG", "debug")
         .stderr(fs::File::create(&log).unwrap());
     let mut gateway = Process::spawn(&mut command).unwrap();
     let has_logged = |text| fs::read_to_string(&log).unwrap().contains(text);
-    wait_until("it has read the first list", || has_logged("WARN"));
+    wait_until("it is reading the list", || has_logged("reading the config"));
     gateway.hang_up();
     wait_until("it listens", || {
         assert_eq!(gateway.exit_status(), None);

@@ -41,6 +41,7 @@ struct Gateway {
 pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
     let log = logging::init(log_format, LevelFilter::INFO);
     process::survive_hangups().map_err(Failure::Runtime)?;
+    tracing::debug!("reading the config");
     // Read before the config is loaded, so that an edit between the two is reloaded.
     let loaded =
         flags.config.clone().map(|path| Snapshot::of(&Watched::Config(path))).unwrap_or_default();

@@ -9,7 +9,7 @@ const HASH: &str = "f52fbd32b2b3b86ff88ef6c490628285f482af15ddcb29541f94bcf526a3
 
 fn load_with(key: &str, write: impl FnOnce(&std::path::Path)) -> Result<Policy, String> {
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("team.txt"), "").unwrap();
+    fs::write(directory.path().join("team.txt"), "#").unwrap();
     write(directory.path());
     let plans = "plans.pro = { rate = '9/s', clients = 'pro.txt' }\n\
                  plans.team = { rate = '5/s', clients = 'team.txt' }";
@@ -56,6 +56,33 @@ fn a_file_is_read_as_people_save_it() {
 }
 
 #[test]
+fn a_table_is_read_as_spreadsheets_and_psql_save_it() {
+    for text in [
+        "k1,Acme Inc\nk2,\"Müller, Sohn & \"\"Co\"\" #1\"\n",
+        "k1;Acme, Inc\r\n;\r\nk2;\r\n",
+        "k1\tAcme Inc\n\tNobody\tx\nk2\tB\n",
+        "\"k1\",\"Acme\"\n\"k2\",\n",
+        "key,name\nk1,Acme\nk2,B",
+        "\u{feff}sep=;\nAPI Key;Firma\nk1;Acme\nk2;B",
+        "Pro customers 2026\n\nkey\nk1\nk2",
+        "Customers,\n,\nName,API-Key\nAcme,k1\nB,k2",
+        "id,name,api_key\n1,Acme,k1\n2,B,k2\n3,Nobody,",
+        " api_key |   name\n---------+----------\n k1      | Acme, Inc\n k2      |\n(2 rows)\n\n",
+        "api_key|name\nk1|Acme\nk2|B\n(2 rows)",
+        " k1 | Acme\n k2 | B\n",
+    ] {
+        let policy = load("'header:key'", text).unwrap();
+        let keys =
+            ["k1", "k2", "key", "api_key", "API Key", "Name", "Acme", "Nobody", "1", "Customers"];
+        let listed = keys.into_iter().filter(|key| burst(&policy, Identity::new(key)) == 9);
+        assert_eq!(listed.collect::<Vec<_>>(), ["k1", "k2"], "{text:?}");
+    }
+    for (text, key) in [("key,Acme Inc", "key"), ("\"a|b c\"", "a|b c"), ("key\na;b", "a;b")] {
+        assert_eq!(burst(&load("'header:key'", text).unwrap(), Identity::new(key)), 9, "{text}");
+    }
+}
+
+#[test]
 fn a_line_names_an_address_or_the_parts_of_a_combined_key() {
     let ip = |text: &str| Identity::ip(text.parse().unwrap());
     let policy = load("['ip', 'basic']", "2001:db8::1 \t ada lovelace\nip:10.0.0.1").unwrap();
@@ -80,8 +107,14 @@ fn a_line_that_would_be_misread_is_refused_with_its_number_and_not_its_text() {
     for (key, text, cause) in [
         ("'ip'", &b"10.0.0.1\nhunter2"[..], "pro.txt, line 2: the key is ip"),
         ("'bearer'", b"\n\nsha256:hunter2", "pro.txt, line 3: sha256: must be followed by"),
-        ("'bearer'", b"\"hunter2\",", "line 1: it ends in a comma"),
-        ("'bearer'", b"hunter2 Acme", "line 1: a bearer token has no spaces"),
+        ("'bearer'", b"a\nhunter2,\"Acme\nb,\"c\"", "line 2: a quote is not closed"),
+        ("'bearer'", b"hunter2 Acme", "line 1: it has a space"),
+        ("'bearer'", b"hunter2 Acme,Inc", "line 1: a bearer token has no spaces"),
+        ("'basic'", b"hunter2|Acme", "line 1: a | may part columns"),
+        ("'basic'", "\u{201c}hunter2\u{201d}".as_bytes(), "line 1: it has a curly quote"),
+        ("'basic'", b"1.23457E+15,hunter2", "line 1: a spreadsheet has rounded"),
+        ("'bearer'", b"", "pro.txt: it is empty"),
+        ("'bearer'", b"\xef\xbb\xbf\r\n", "pro.txt: it is empty"),
         ("'bearer'", b"SHA256:abc123", "line 1: sha256: must be followed by"),
         ("'host'", b"https://hunter2.example", "line 1: the key is host"),
         ("'host'", b"*.hunter2.example", "line 1: the key is host"),
@@ -98,7 +131,7 @@ fn a_line_that_would_be_misread_is_refused_with_its_number_and_not_its_text() {
 
 #[test]
 fn a_file_that_is_missing_or_past_a_bound_is_refused() {
-    assert!(load("'bearer'", "\n".repeat(2_500_000)).is_ok());
+    assert!(load("'bearer'", "#\n".repeat(2_500_000)).is_ok());
     let sparse = |directory: &std::path::Path| {
         fs::File::create(directory.join("pro.txt")).unwrap().set_len((256 << 20) + 1).unwrap();
     };

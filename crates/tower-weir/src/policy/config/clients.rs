@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    files,
+    client_list,
     identity::{KeyPart, identity, words},
     quota::{Anchor, QuotaKeys},
     text::Text,
@@ -57,7 +57,7 @@ pub(super) struct PlanConfig {
     timezone: Option<Text<Zone>>,
     /// The most requests in flight, for a concurrent limit.
     concurrent: Option<u64>,
-    /// A file with one client a line, each written as in `overrides`.
+    /// A CSV file with one client a line, each written as in `overrides`, and optionally its name.
     pub(super) clients: Option<PathBuf>,
 }
 
@@ -80,23 +80,14 @@ impl PlanConfig {
             if key == [KeyPart::Global] {
                 return Err(ConfigError::new("the key is global, so there are no clients to list"));
             }
-            let mut first_odd = None;
-            files::read_clients(path, |line, client| {
+            client_list::read(path, key.len(), |line, client| {
                 if let Some(slip) = slip(key, client) {
                     return Err(ConfigError::new(slip));
                 }
                 clients.push(identity(key, &words(key, client), ipv6_prefix)?);
                 lines.push(line);
-                first_odd = first_odd.or(looks_odd(key, client).then_some(line));
                 Ok(())
             })?;
-            if let Some(line) = first_odd {
-                tracing::warn!(
-                    file = %path.display(),
-                    line,
-                    "this line seems to hold more than a client, but all of it is taken for one"
-                );
-            }
         }
         let listed_in = self.clients.as_ref().map(|path| (path.display().to_string(), lines));
         Ok(Plan { name: name.to_owned(), quota, clients, listed_in })
@@ -107,9 +98,6 @@ impl PlanConfig {
 fn slip(key: &[KeyPart], client: &str) -> Option<&'static str> {
     let hash = client.split_once(':').filter(|(label, _)| label.eq_ignore_ascii_case("sha256"));
     match hash.map(|(_, digits)| digits.trim()) {
-        _ if client.ends_with(',') => {
-            Some("it ends in a comma; write one client a line, and no more")
-        }
         Some(digits)
             if digits.len() != 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
         {
@@ -120,12 +108,4 @@ fn slip(key: &[KeyPart], client: &str) -> Option<&'static str> {
         }
         _ => None,
     }
-}
-
-/// Like a row of a table, or text from a web page. A key can be like that too.
-fn looks_odd(key: &[KeyPart], client: &str) -> bool {
-    let is_odd = |character| matches!(character, ',' | ';' | '"' | '\u{200b}'..='\u{201f}');
-    let has_spare_words = || client.split_whitespace().nth(key.len()).is_some();
-    client.contains(is_odd)
-        || (has_spare_words() && !client.to_ascii_lowercase().starts_with("sha256:"))
 }

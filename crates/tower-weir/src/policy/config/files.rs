@@ -10,7 +10,7 @@ const MOST_PAGE_BYTES: u64 = MIB;
 const MOST_LIST_BYTES: u64 = 256 * MIB;
 const MOST_LINES: usize = 2_500_000;
 
-const BOM: char = '\u{feff}';
+pub(super) const BOM: char = '\u{feff}';
 
 pub(super) fn read_page(path: &Path) -> Result<String, ConfigError> {
     Ok(read(path, MOST_PAGE_BYTES)?.trim_start_matches(BOM).to_owned())
@@ -24,39 +24,17 @@ pub(super) fn content_type(path: &Path) -> Result<String, ConfigError> {
     }
 }
 
-/// Calls `each` with the number of every line that names a client, and with that client.
-pub(super) fn read_clients(
-    path: &Path,
-    mut each: impl FnMut(u32, &str) -> Result<(), ConfigError>,
-) -> Result<(), ConfigError> {
+pub(super) fn read_list(path: &Path) -> Result<String, ConfigError> {
     let text = read(path, MOST_LIST_BYTES)?;
     if text.lines().nth(MOST_LINES).is_some() {
         return Err(fault(path, &format!("it has more than {MOST_LINES} lines")));
     }
-    for (number, line) in (1..).zip(text.lines()) {
-        let outcome = match client_of(line) {
-            // It would be taken for one long key, which nobody has.
-            _ if line.trim_end().contains(['\r', '\0']) => Err(ConfigError::new(
-                "there is a control character; save the file as UTF-8, with LF or CRLF",
-            )),
-            "" => Ok(()),
-            client => each(number, client),
-        };
-        outcome.map_err(|error| error.within(format_args!("{}, line {number}", path.display())))?;
+    if text.trim_start_matches(BOM).trim().is_empty() {
+        let cause =
+            "it is empty, as after an export that failed; for no clients, write a line of #";
+        return Err(fault(path, cause));
     }
-    Ok(())
-}
-
-/// Without its comment, and the spaces and quotes around it. A key may have a `#` inside.
-fn client_of(line: &str) -> &str {
-    // Files that were joined have a mark in the middle.
-    let line = line.trim_start_matches(BOM);
-    let starts_a_comment =
-        |at: &usize| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
-    let comment = line.match_indices('#').map(|(at, _)| at).find(starts_a_comment);
-    let client = line[..comment.unwrap_or(line.len())].trim();
-    let unquoted = |quote: char| client.strip_prefix(quote)?.strip_suffix(quote);
-    unquoted('"').or_else(|| unquoted('\'')).map_or(client, str::trim)
+    Ok(text)
 }
 
 fn read(path: &Path, most_bytes: u64) -> Result<String, ConfigError> {
