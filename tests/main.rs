@@ -19,6 +19,7 @@ mod metering;
 mod plans;
 mod proxy;
 mod schema;
+mod secrets;
 mod site;
 mod starting;
 mod streams;

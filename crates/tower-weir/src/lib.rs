@@ -59,8 +59,6 @@ mod policy;
 mod store;
 mod telemetry;
 
-#[doc(hidden)]
-pub use crate::http::grpc_timeout;
 #[cfg(feature = "serde")]
 pub use crate::policy::config;
 #[cfg(feature = "tower-http-07")]
@@ -80,3 +78,5 @@ pub use crate::{
     store::{Health, NodeHealth, redis::Credentials},
     telemetry::Source,
 };
+#[doc(hidden)]
+pub use crate::{http::grpc_timeout, policy::without_secrets};

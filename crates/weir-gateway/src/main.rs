@@ -19,6 +19,7 @@ mod reload;
 mod response;
 mod rows;
 mod rpc;
+mod secrets;
 mod send;
 mod server;
 
@@ -33,7 +34,14 @@ use failure::Failure;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error) => {
+            eprint!("{}", secrets::of_usage(&error));
+            return ExitCode::from(2);
+        }
+    };
     let outcome = match cli.command {
         None => gateway::run(cli.flags, cli.log_format),
         Some(Mode::Envoy(args)) => envoy::run(&args),
@@ -41,9 +49,9 @@ fn main() -> ExitCode {
     };
     let (code, error) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Input(error)) => (2, error),
-        Err(Failure::Runtime(error)) => (1, error),
+        Err(Failure::Input(error)) => (2, secrets::of_input(&error)),
+        Err(Failure::Runtime(error)) => (1, format!("{error:#}")),
     };
-    eprintln!("error: {error:#}");
+    eprintln!("error: {error}");
     ExitCode::from(code)
 }

@@ -12,7 +12,7 @@ use weir_envoy::Rules;
 
 use crate::{
     admin::{Loaded, Status},
-    config,
+    config, secrets,
 };
 
 const POLL: Duration = Duration::from_millis(300);
@@ -141,7 +141,7 @@ fn report(outcome: Result<Reloaded>, status: &Status) {
             }
         }
         Err(error) => {
-            let cause = format!("{error:#}");
+            let cause = secrets::of_input(&error);
             status.note_failed_reload(cause.clone());
             tracing::error!(cause, "cannot reload; the old limits stay");
         }

@@ -271,7 +271,8 @@ impl PolicyBuilder {
 
     fn into_rules(self) -> Result<Rules, ConfigError> {
         if let Some(name) = &self.unknown_limit {
-            return Err(no_such_limit(name, self.limits.iter().map(|limit| limit.name.as_str())));
+            let error = no_such_limit(self.limits.iter().map(|limit| limit.name.as_str()));
+            return Err(error.within(format_args!("edit_limit({name:?})")));
         }
         if self.limits.len() > MAX_LIMITS {
             return Err(ConfigError::new(format!("there are more than {MAX_LIMITS} limits")));
@@ -345,9 +346,10 @@ impl PolicyBuilder {
     }
 }
 
-pub(super) fn no_such_limit<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> ConfigError {
+/// The name is not repeated, since it may be a client's key in the wrong place.
+pub(super) fn no_such_limit<'a>(names: impl Iterator<Item = &'a str>) -> ConfigError {
     let names: Vec<&str> = names.collect();
-    ConfigError::new(format!("no limit is named {name:?}; there are: {}", names.join(", ")))
+    ConfigError::new(format!("no limit has that name; there are: {}", names.join(", ")))
 }
 
 impl fmt::Debug for PolicyBuilder {

@@ -24,6 +24,7 @@ mod request;
 mod rule;
 mod rules;
 mod scope;
+mod secrets;
 mod sent;
 
 pub use builder::PolicyBuilder;
@@ -37,3 +38,4 @@ pub use limit::{Limit, OnMissing};
 pub use rejection::Rejection;
 pub use rules::Policy;
 pub(crate) use rules::Rules;
+pub use secrets::without_secrets;

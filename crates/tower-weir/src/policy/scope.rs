@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 
 use super::{
     Rejection, hook::Hook, host::HostPattern, networks::Networks, path::Pattern, request::Request,
+    secrets::shown_glob,
 };
 use crate::ConfigError;
 
@@ -133,7 +134,15 @@ impl fmt::Display for Condition {
             Self::Routes(routes) => write!(f, "the route is not {}", any_of(routes)),
             Self::Paths(paths) => write!(f, "the path is not under {}", any_of(paths)),
             Self::Except(path) => write!(f, "the path is under {path}, which is in except_paths"),
-            Self::Header(name, globs) => write!(f, "no {name} header matches {}", any_of(globs)),
+            Self::Header(name, globs) => {
+                let shown =
+                    |glob: &WildMatch| shown_glob(name.as_str(), &glob.to_string()).to_owned();
+                write!(
+                    f,
+                    "no {name} header matches {}",
+                    any_of(&Vec::from_iter(globs.iter().map(shown)))
+                )
+            }
             Self::Ips(_) => f.write_str("the client's address is not in its ips"),
             Self::Predicate(_) => f.write_str("its `when` does not hold"),
         }

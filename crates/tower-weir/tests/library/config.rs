@@ -110,7 +110,7 @@ async fn a_loaded_limit_takes_closures_by_name_and_replaces_a_running_policy() {
     assert_eq!(statuses(&layer, [get("/"), get("/")]).await, [200, 429]);
 
     let misnamed = config.builder().unwrap().edit_limit("c", |limit| limit).build().unwrap_err();
-    assert_eq!(misnamed.to_string(), "no limit is named \"c\"; there are: a, b");
+    assert_eq!(misnamed.to_string(), "edit_limit(\"c\"): no limit has that name; there are: a, b");
 }
 
 #[test]

@@ -21,7 +21,10 @@ use super::{
         Statuses, TimeSpan,
     },
 };
-use crate::{ConfigError, Fallback, Identity, Limit, OnMissing, Quota, bucket::Zone, key};
+use crate::{
+    ConfigError, Fallback, Identity, Limit, OnMissing, Quota, bucket::Zone, key,
+    policy::secrets::shown_glob,
+};
 
 /// One limit.
 #[derive(Clone, Deserialize, Serialize)]
@@ -253,7 +256,7 @@ impl LimitConfig {
         Ok(limit)
     }
 
-    /// Spells out the defaults and hides the secrets, with no change in meaning.
+    /// Spells out the defaults and hides the secrets. Only a hidden glob changes its meaning.
     pub(super) fn fill_defaults(&mut self) -> Result<(), ConfigError> {
         let (key, quota) = (self.key(), self.quota()?);
         if quota.is_concurrent() {
@@ -285,6 +288,9 @@ impl LimitConfig {
         });
         let concealed: BTreeMap<_, _> = concealed.collect::<Result<_, ConfigError>>()?;
         self.overrides = Some(concealed).filter(|overrides| !overrides.is_empty());
+        for (header, globs) in self.when.iter_mut().flatten() {
+            *globs = List(globs.iter().map(|glob| shown_glob(header, glob).to_owned()).collect());
+        }
         self.key = Some(List(key.into_iter().map(Text).collect()));
         Ok(())
     }

@@ -155,12 +155,12 @@ impl PolicyConfig {
     }
 
     fn limit(&self, name: &str) -> Result<&LimitConfig, ConfigError> {
-        let unknown = || no_such_limit(name, self.limits.iter().map(LimitConfig::name));
+        let unknown = || no_such_limit(self.limits.iter().map(LimitConfig::name));
         self.limits.iter().find(|limit| limit.name() == name).ok_or_else(unknown)
     }
 
-    /// The same policy, fit to be shown: its defaults are spelled out, and the API keys in
-    /// its overrides are replaced by their hashes.
+    /// The same policy, fit to be shown: its defaults are spelled out, the API keys in
+    /// its overrides are replaced by their hashes, and those in `when` are left out.
     ///
     /// # Errors
     ///

@@ -8,6 +8,8 @@ use serde::{
     de::{self, IntoDeserializer, SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
 
+use crate::policy::without_secrets;
+
 /// A value that is written as a string.
 pub(super) trait Value: Sized {
     /// For the message when something else is there.
@@ -42,7 +44,8 @@ impl<'de, T: Value> Deserialize<'de> for Text<T> {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
-                T::parse(text.trim()).map(Text).map_err(E::custom)
+                let refused = |cause: String| E::custom(without_secrets(&cause, text));
+                T::parse(text.trim()).map(Text).map_err(refused)
             }
 
             fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
