@@ -155,3 +155,9 @@ async fn inspect_and_reset_find_the_bucket_that_requests_use() {
     let (code, printed) = command("reset", &["key", "abc"]);
     assert!(code == 1 && printed.contains("cannot connect"), "{printed}");
 }
+
+#[test]
+fn a_limit_from_flags_needs_a_prefix_on_redis() {
+    let (code, printed) = run(binary().args(["--redis", "redis://127.0.0.1:1", "--rate", "5/h"]));
+    assert!(code == 2 && printed.contains("`--prefix weir` keeps the counts"), "{printed}");
+}

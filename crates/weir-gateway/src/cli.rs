@@ -13,7 +13,7 @@ use crate::{
 const AFTER_HELP: &str = "\
 Examples:
   weir-gateway                   try it: buckets in memory, every path answers 200
-  weir-gateway --redis redis://10.0.0.1:6379 --upstream http://127.0.0.1:3000 --rate 10/s --burst 20
+  weir-gateway --redis redis://10.0.0.1:6379 --prefix shop --upstream http://127.0.0.1:3000 --rate 10/s --burst 20
   weir-gateway --config weir.toml
 
 Environment:

@@ -16,7 +16,7 @@ pub(crate) struct Flags {
     /// A Redis server or any node of a Cluster; repeat for more [default: buckets in memory]
     #[arg(long, value_name = "URL")]
     pub(crate) redis: Vec<String>,
-    /// What Redis keys start with; give each service that shares a Redis its own [default: weir]
+    /// What Redis keys start with; give each service its own. Needed with Redis and no config file
     #[arg(long, value_name = "TEXT")]
     pub(crate) prefix: Option<String>,
     /// The longest that a request waits for Redis [default: 50ms]

@@ -140,6 +140,11 @@ impl Config {
             config.upstream = Some(url.parse().map_err(|cause| anyhow!("--upstream: {cause}"))?);
         }
         RedisConfig::apply_flags(&mut config.redis, flags)?;
+        ensure!(
+            flags.config.is_some() || config.redis.is_none() || flags.prefix.is_some(),
+            "without a config file, Redis needs a --prefix that names this service, or services on \
+             one Redis would share their buckets; `--prefix weir` keeps the counts of earlier releases"
+        );
         Ok(config)
     }
 
