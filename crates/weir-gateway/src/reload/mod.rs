@@ -1,19 +1,17 @@
 //! Noticing that the config has changed, and telling how its reload went.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+mod snapshot;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::signal::unix::Signal;
-use weir_envoy::Rules;
 
 use crate::{
     admin::{Loaded, Status},
-    config, secrets,
+    secrets,
 };
+pub(crate) use snapshot::{Snapshot, Watched};
 
 const POLL: Duration = Duration::from_millis(300);
 
@@ -22,61 +20,6 @@ pub(crate) struct Reloaded {
     pub(crate) loaded: Loaded,
     /// The keys that changed and were not applied.
     pub(crate) needs_restart: Vec<&'static str>,
-}
-
-/// What a reload reads.
-#[derive(Clone)]
-pub(crate) enum Watched {
-    /// With the files that it names.
-    Config(PathBuf),
-    /// The Envoy service's: a file, or a directory of them.
-    Rules(PathBuf),
-}
-
-/// How the watched files stood at one time.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Snapshot {
-    /// The text is compared, and not the time: editors and Kubernetes replace files through links.
-    text: Option<String>,
-    files: Vec<PathBuf>,
-    stamps: Vec<Option<Stamp>>,
-}
-
-/// A list of clients is too long to read at every look. Writing to it changes its `ctime`,
-/// and replacing it its inode.
-#[derive(Clone, PartialEq)]
-struct Stamp {
-    inode: (u64, u64),
-    changed: (i64, i64),
-    bytes: u64,
-}
-
-impl Snapshot {
-    pub(crate) fn of(watched: &Watched) -> Self {
-        Self::default().next(watched)
-    }
-
-    fn next(&self, watched: &Watched) -> Self {
-        let text = match watched {
-            Watched::Config(path) => config::read_text(path).ok(),
-            Watched::Rules(_) => None,
-        };
-        let files = match (watched, &text) {
-            (Watched::Rules(path), _) => Rules::files(path).unwrap_or_default(),
-            _ if text == self.text => self.files.clone(),
-            (Watched::Config(path), Some(text)) => config::files_named_by(text, path),
-            (Watched::Config(_), None) => Vec::new(),
-        };
-        Self { text, stamps: files.iter().map(|file| Stamp::of(file)).collect(), files }
-    }
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok()?;
-        let changed = (file.ctime(), file.ctime_nsec());
-        Some(Self { inode: (file.dev(), file.ino()), changed, bytes: file.len() })
-    }
 }
 
 /// Calls `reload` on `SIGHUP`, and when the files differ from `loaded` and have stopped changing.
