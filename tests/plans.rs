@@ -1,6 +1,6 @@
 //! A plan's file on a running gateway.
 
-use std::fs;
+use std::{fs, io::Write, time::Instant};
 
 use tempfile::TempDir;
 use weir_testkit::{Process, wait_until};
@@ -53,6 +53,42 @@ async fn files_reload_by_themselves_and_a_bad_one_changes_nothing() {
     fs::write(&page, "new").unwrap();
     gateway.until_logged("reloaded the limits", 3).await;
     assert_eq!(denial().await, "new");
+}
+
+#[tokio::test]
+async fn a_list_goes_live_only_once_its_writer_has_closed_it() {
+    let lists = TempDir::new().unwrap();
+    let pro = lists.path().join("pro.txt");
+    fs::write(&pro, "first\nlast\n").unwrap();
+    let gateway = Gateway::start(&format!(
+        "{ROOMY}key = 'query:api_key'\nplans.pro = {{ rate = '100/day', clients = {pro:?} }}"
+    ));
+    let mut export = fs::File::create(&pro).unwrap();
+    export.write_all(b"first\nnew\n").unwrap();
+    gateway.process.hang_up();
+    gateway.until_logged("waits until this file is closed", 1).await;
+    assert_eq!(
+        [burst_of(&gateway, "last").await, burst_of(&gateway, "new").await],
+        ["q=100", "q=1000"]
+    );
+
+    export.write_all(b"last\n").unwrap();
+    drop(export);
+    gateway.until_logged("reloaded the limits", 1).await;
+    assert_eq!([burst_of(&gateway, "last").await, burst_of(&gateway, "new").await], ["q=100"; 2]);
+
+    fs::write(&pro, "").unwrap();
+    gateway.until_logged("it is empty", 1).await;
+    assert_eq!(burst_of(&gateway, "last").await, "q=100");
+}
+
+#[tokio::test]
+async fn a_file_whose_writer_cannot_be_seen_must_stay_the_same_for_two_seconds() {
+    let service = Gateway::envoy("domain: shop", &[]);
+    let started = Instant::now();
+    mount_rules(&service.rules_path(), "domain: other");
+    service.until_logged("reloaded the limits", 1).await;
+    assert!(started.elapsed().as_millis() >= 2_000);
 }
 
 #[test]

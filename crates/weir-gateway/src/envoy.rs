@@ -28,7 +28,7 @@ use crate::{
     failure::Failure,
     logging::{self, DenialLog, Log, Sampler},
     process,
-    reload::{self, Reloaded, Snapshot, Watched},
+    reload::{self, Reload, Reloaded, Snapshot, Watched},
     rpc,
     server::{RequestBody, Server},
 };
@@ -135,24 +135,32 @@ impl EnvoyServer {
             tokio::spawn(http.serve(self.service.clone(), stop)),
         ];
         let (watched, status) = (Watched::Rules(self.config.rules.clone()), self.status.clone());
-        tokio::spawn(reload::watch(Some(watched), loaded, hangups, status, move || self.reload()));
+        tokio::spawn(reload::watch(Some(watched), loaded, hangups, status, self));
         for server in serving {
             server.await?;
         }
         process::flush(&limiter).await;
         Ok(())
     }
+}
 
-    fn reload(&self) -> Result<Reloaded> {
+impl Reload for EnvoyServer {
+    type Next = Rules;
+
+    fn load(&self) -> Result<Rules> {
         let rules = self.config.load_rules()?;
         anyhow::ensure!(
             rules.iter().next().is_some() || self.status.limits() == 0,
             "no rule file is left; to lift every limit, keep one with only a domain"
         );
+        Ok(rules)
+    }
+
+    fn apply(&self, rules: Rules) -> Reloaded {
         let loaded = in_force(&rules);
         self.denials.store(denial_log(&self.limiter, &rules));
         self.service.replace(rules);
-        Ok(Reloaded { loaded, needs_restart: Vec::new() })
+        Reloaded { loaded, needs_restart: Vec::new() }
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{SignalKind, signal};
 use tower::{Layer, service_fn};
+use tower_http::cors::CorsLayer;
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 use tracing::level_filters::LevelFilter;
 
@@ -20,7 +21,7 @@ use crate::{
     logging::{self, DenialLog, Log, LogFormat},
     process,
     proxy::Proxy,
-    reload::{self, Reloaded, Snapshot, Watched},
+    reload::{self, Reload, Reloaded, Snapshot, Watched},
     server::Server,
 };
 
@@ -106,26 +107,34 @@ impl Gateway {
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
         let (config_file, status) =
             (self.flags.config.clone().map(Watched::Config), self.status.clone());
-        tokio::spawn(reload::watch(config_file, loaded, hangups, status, move || self.reload()));
+        tokio::spawn(reload::watch(config_file, loaded, hangups, status, self));
         serving.await?;
         proxy.close_tunnels().await;
         process::flush(&limiter).await;
         Ok(())
     }
+}
 
-    /// Loads the config again, and applies what can change without a restart.
-    fn reload(&self) -> Result<Reloaded> {
+/// Applies what can change without a restart.
+impl Reload for Gateway {
+    type Next = (Config, Policy, Option<CorsLayer>, Vec<&'static str>);
+
+    fn load(&self) -> Result<Self::Next> {
         let mut config = Config::load(&self.flags)?;
         let needs_restart = config.needs_restart(&self.config);
         // The limits must suit the mode that is running.
         config.forward_auth = self.config.forward_auth;
-        let policy = build_policy(&config, &self.limiter)?;
-        self.cors.replace(config.policy.cors_layer()?);
+        let (policy, cors) = (build_policy(&config, &self.limiter)?, config.policy.cors_layer()?);
+        Ok((config, policy, cors, needs_restart))
+    }
+
+    fn apply(&self, (config, policy, cors, needs_restart): Self::Next) -> Reloaded {
+        self.cors.replace(cors);
         self.layer.replace(policy.clone());
         self.proxy.reload(&config, policy.clone());
         self.forward_auth.reload(policy.clone());
         self.access_log.set(config.access_log);
-        Ok(Reloaded { loaded: in_force(&config, &policy), needs_restart })
+        Reloaded { loaded: in_force(&config, &policy), needs_restart }
     }
 }
 

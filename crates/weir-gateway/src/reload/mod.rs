@@ -1,8 +1,9 @@
 //! Noticing that the config has changed, and telling how its reload went.
 
 mod snapshot;
+mod writers;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::signal::unix::Signal;
@@ -12,8 +13,21 @@ use crate::{
     secrets,
 };
 pub(crate) use snapshot::{Snapshot, Watched};
+use writers::{Writers, Writing};
 
 const POLL: Duration = Duration::from_millis(300);
+/// How long a file must stay the same, if its writer cannot be seen.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// A server whose limits can be replaced. The files may change while they are read, so that is a
+/// step of its own.
+pub(crate) trait Reload: Send + 'static {
+    type Next;
+
+    fn load(&self) -> Result<Self::Next>;
+
+    fn apply(&self, next: Self::Next) -> Reloaded;
+}
 
 /// What came of a reload that worked.
 pub(crate) struct Reloaded {
@@ -22,13 +36,13 @@ pub(crate) struct Reloaded {
     pub(crate) needs_restart: Vec<&'static str>,
 }
 
-/// Calls `reload` on `SIGHUP`, and when the files differ from `loaded` and have stopped changing.
+/// Reloads on `SIGHUP`, and when the files differ from `loaded`. Either waits until they are whole.
 pub(crate) async fn watch(
     watched: Option<Watched>,
     loaded: Snapshot,
     mut hangups: Signal,
     status: Status,
-    reload: impl Fn() -> Result<Reloaded> + Send + 'static,
+    server: impl Reload,
 ) {
     let Some(watched) = watched else {
         while hangups.recv().await.is_some() {
@@ -36,8 +50,21 @@ pub(crate) async fn watch(
         }
         return;
     };
-    let mut file =
-        WatchedFile { watched, last_seen: loaded.clone(), last_loaded: loaded, status, reload };
+    let mut writers = Writers::default();
+    writers.watch(loaded.files(&watched));
+    let (last_seen, seen_since, is_asked, has_warned) =
+        (loaded.clone(), Instant::now(), false, false);
+    let mut file = WatchedFile {
+        watched,
+        writers,
+        last_seen,
+        seen_since,
+        last_loaded: loaded,
+        is_asked,
+        has_warned,
+        status,
+        server,
+    };
     loop {
         let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
         // Reading blocks, so the file goes to a thread that may block, and comes back.
@@ -50,26 +77,65 @@ pub(crate) async fn watch(
     }
 }
 
-struct WatchedFile<F> {
+struct WatchedFile<S> {
     watched: Watched,
+    writers: Writers,
     /// At the last look. A file that has changed since may be half written.
     last_seen: Snapshot,
+    seen_since: Instant,
     /// At the last load, also one that failed, so that a mistake is logged once.
     last_loaded: Snapshot,
+    /// A `SIGHUP` has come since.
+    is_asked: bool,
+    has_warned: bool,
     status: Status,
-    reload: F,
+    server: S,
 }
 
-impl<F: Fn() -> Result<Reloaded>> WatchedFile<F> {
+impl<S: Reload> WatchedFile<S> {
     fn look(&mut self, asked: bool) {
-        let now = self.last_seen.next(&self.watched);
-        let is_new = now != self.last_loaded;
-        let has_settled = now == self.last_seen;
-        if asked || (is_new && has_settled) {
-            report((self.reload)(), &self.status);
-            self.last_loaded = now.clone();
+        self.is_asked |= asked;
+        let has_settled = !self.has_changed();
+        let is_wanted = self.is_asked || self.last_seen != self.last_loaded;
+        if !is_wanted
+            || self.is_being_written()
+            || !(self.is_asked || (has_settled && self.is_whole()))
+        {
+            return;
         }
-        self.last_seen = now;
+        let next = self.server.load();
+        if self.has_changed() || self.is_being_written() {
+            return;
+        }
+        report(next.map(|next| self.server.apply(next)), &self.status);
+        (self.last_loaded, self.is_asked, self.has_warned) = (self.last_seen.clone(), false, false);
+        self.writers.note_load();
+    }
+
+    /// Since the last call.
+    fn has_changed(&mut self) -> bool {
+        let now = self.last_seen.next(&self.watched);
+        self.writers.update();
+        let has_changed = now != self.last_seen;
+        if has_changed {
+            self.writers.watch(now.files(&self.watched));
+            (self.last_seen, self.seen_since) = (now, Instant::now());
+        }
+        has_changed
+    }
+
+    fn is_being_written(&mut self) -> bool {
+        let Some(file) = self.writers.open_file() else { return false };
+        if self.seen_since.elapsed() >= QUIET && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(file = %file.display(), "the reload waits until this file is closed");
+        }
+        true
+    }
+
+    fn is_whole(&self) -> bool {
+        let changed = self.last_seen.changed(&self.last_loaded, &self.watched);
+        self.seen_since.elapsed() >= QUIET
+            || changed.iter().all(|file| self.writers.of(file) == Some(Writing::Closed))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How the files that a reload reads stood at one time.
 
 use std::{
+    collections::HashMap,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -53,6 +54,36 @@ impl Snapshot {
             (Watched::Config(_), None) => Vec::new(),
         };
         Self { text, stamps: files.iter().map(|file| Stamp::of(file)).collect(), files }
+    }
+}
+
+impl Snapshot {
+    /// Each file's stamp. The config file has none, and goes by its text.
+    fn by_file<'a>(
+        &'a self,
+        watched: &'a Watched,
+    ) -> HashMap<&'a Path, (Option<&'a Stamp>, Option<&'a str>)> {
+        let named = self
+            .files
+            .iter()
+            .zip(&self.stamps)
+            .map(|(file, stamp)| (&**file, (stamp.as_ref(), None)));
+        let config = match watched {
+            Watched::Config(path) => Some((&**path, (None, self.text.as_deref()))),
+            Watched::Rules(_) => None,
+        };
+        named.chain(config).collect()
+    }
+
+    pub(super) fn files<'a>(&'a self, watched: &'a Watched) -> impl Iterator<Item = &'a Path> {
+        self.by_file(watched).into_keys()
+    }
+
+    /// The files that are new or changed since `earlier`, and the rule files that have gone.
+    pub(super) fn changed<'a>(&'a self, earlier: &'a Self, watched: &'a Watched) -> Vec<&'a Path> {
+        let (now, before) = (self.by_file(watched), earlier.by_file(watched));
+        let gone = before.keys().filter(|_| matches!(watched, Watched::Rules(_)));
+        now.keys().chain(gone).filter(|file| now.get(*file) != before.get(*file)).copied().collect()
     }
 }
 
