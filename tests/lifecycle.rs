@@ -29,6 +29,9 @@ async fn a_changed_file_or_sighup_reloads_without_resetting_buckets() {
     fs::write(gateway.config_path(), format!("max_waiters = 5\n{}", config(4, "enforce"))).unwrap();
     gateway.process.hang_up();
     gateway.until_logged("need a restart", 1).await;
+    assert_eq!(gateway.health().await["last_reload"]["ok"], false);
+    assert_eq!(gateway.metric("weir_reload_failed").await, 1.0);
+    assert_eq!(gateway.metric(r#"outcome="ok""#).await, 1.0);
     assert_eq!(gateway.statuses("/", &[], 2).await, [200, 429]);
 }
 

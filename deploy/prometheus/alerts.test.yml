@@ -89,6 +89,6 @@ tests:
         exp_alerts:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
-              summary: A changed config was refused, so the old limits are still in force.
+              summary: A changed config was refused, or needs a restart, so it is not all in force.
               runbook: docs/operations.md#weirreloadfailed
       - { eval_time: 9m, alertname: WeirReloadFailed }

@@ -57,5 +57,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A changed config was refused, so the old limits are still in force.
+          summary: A changed config was refused, or needs a restart, so it is not all in force.
           runbook: docs/operations.md#weirreloadfailed

@@ -22,7 +22,10 @@ pub(crate) fn install() -> Result<PrometheusHandle> {
     describe_histogram!(upstream, "From forwarding a request to its response's headers.");
     describe_counter!("weir_envoy_refused_calls_total", "Calls that were malformed or too large.");
     describe_counter!("weir_reloads_total", "Reloads of the limits.");
-    describe_gauge!("weir_reload_failed", "1 while the last reload has failed.");
+    describe_gauge!(
+        "weir_reload_failed",
+        "1 while the last reload is not in force, or only in part."
+    );
     describe_counter!(
         "weir_log_lines_dropped_total",
         "Lines that the log's reader was too slow for."

@@ -49,7 +49,7 @@ struct State {
 impl Status {
     pub(crate) fn new(loaded: Loaded) -> Self {
         // So that the first of each shows as an increase.
-        for outcome in ["ok", "failed"] {
+        for outcome in ["ok", "needs_restart", "failed"] {
             counter!("weir_reloads_total", "outcome" => outcome).increment(0);
         }
         gauge!("weir_reload_failed").set(0);
@@ -66,8 +66,13 @@ impl Status {
     }
 
     fn note(&self, error: Option<String>, needs_restart: Vec<&'static str>) {
-        let ok = error.is_none();
-        counter!("weir_reloads_total", "outcome" => if ok { "ok" } else { "failed" }).increment(1);
+        let ok = error.is_none() && needs_restart.is_empty();
+        let outcome = match error {
+            Some(_) => "failed",
+            None if ok => "ok",
+            None => "needs_restart",
+        };
+        counter!("weir_reloads_total", "outcome" => outcome).increment(1);
         gauge!("weir_reload_failed").set(u8::from(!ok));
         let at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         self.0.lock().last_reload = Some(Reload { at, ok, error, needs_restart });
