@@ -110,8 +110,13 @@ impl EnvoyServer {
             .context("--listen")?;
         let http = Server::bind(addresses.http, settings, false, access_log).context("--http")?;
         if let Some((address, metrics)) = addresses.admin.zip(metrics) {
-            Admin::new(limiter.clone(), metrics, self.status.clone())
-                .start(address, settings, log)?;
+            Admin::new(
+                limiter.clone(),
+                metrics,
+                self.status.clone(),
+                self.config.common.admin_tokens.clone(),
+            )
+            .start(address, settings, log)?;
         }
         tracing::info!(
         grpc = %grpc.address(), http = %http.address(),

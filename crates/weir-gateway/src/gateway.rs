@@ -93,7 +93,12 @@ impl Gateway {
         )
         .context("listen")?;
         if let Some((address, metrics)) = self.config.admin.zip(metrics) {
-            let admin = Admin::new(self.limiter.clone(), metrics, self.status.clone());
+            let admin = Admin::new(
+                self.limiter.clone(),
+                metrics,
+                self.status.clone(),
+                self.config.admin_tokens.clone(),
+            );
             admin.start(address.0.0, self.config.server, log)?;
         }
         announce(&self.config, server.address(), &self.flags);

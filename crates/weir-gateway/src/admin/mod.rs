@@ -1,14 +1,15 @@
 //! The admin listener: a live page, `/metrics`, `/healthz` and `/status`. It changes nothing.
 
+mod access;
 mod fleet;
 pub(crate) mod recorder;
 mod status;
 
-use std::{convert::Infallible, net::SocketAddr, num::NonZeroU32, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::Full;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tower_weir::Limiter;
@@ -20,6 +21,7 @@ use crate::{
     response::plain,
     server::{RequestBody, Server},
 };
+pub(crate) use access::read_tokens;
 use fleet::FleetView;
 pub(crate) use status::{LimitRow, Loaded, Status};
 
@@ -34,15 +36,22 @@ pub(crate) struct Admin {
     metrics: PrometheusHandle,
     status: Status,
     fleet: FleetView,
+    tokens: Option<PathBuf>,
 }
 
 impl Admin {
-    pub(crate) fn new(limiter: Limiter, metrics: PrometheusHandle, status: Status) -> Self {
-        Self { limiter, metrics, status, fleet: FleetView::default() }
+    pub(crate) fn new(
+        limiter: Limiter,
+        metrics: PrometheusHandle,
+        status: Status,
+        tokens: Option<PathBuf>,
+    ) -> Self {
+        Self { limiter, metrics, status, fleet: FleetView::default(), tokens }
     }
 
     /// Serves in the background for as long as the process runs.
     pub(crate) fn start(self, address: SocketAddr, server: ServerConfig, log: &Log) -> Result<()> {
+        self.tokens.as_deref().map(read_tokens).transpose().context("admin_tokens")?;
         let settings = ServerConfig { max_connections: CONNECTIONS, ..server };
         let server =
             Server::bind(address, settings, false, AccessLog::default()).context("admin")?;
@@ -51,13 +60,23 @@ impl Admin {
         let admin = Arc::new(self);
         let service = tower::service_fn(move |request: Request<RequestBody>| {
             let (admin, head) = (admin.clone(), request.into_parts().0);
-            async move { Ok::<_, Infallible>(admin.answer(&head.method, head.uri.path()).await) }
+            async move { Ok::<_, Infallible>(admin.answer(&head).await) }
         });
         tokio::spawn(server.serve(service, std::future::pending()));
         Ok(())
     }
 
-    async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: &Parts) -> Response<Full<Bytes>> {
+        let (method, path) = (&request.method, request.uri.path());
+        let is_public = ["/metrics", "/healthz"].contains(&path);
+        if !is_public && !access::is_allowed(request, self.tokens.as_deref()).await {
+            let cause =
+                "from another host, only /metrics and /healthz need no token of admin_tokens\n";
+            let mut response = plain(StatusCode::UNAUTHORIZED, cause);
+            let challenge = HeaderValue::from_static("Basic realm=\"weir\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+            return response;
+        }
         if ![Method::GET, Method::HEAD].contains(method) {
             let mut response =
                 plain(StatusCode::METHOD_NOT_ALLOWED, "the admin listener is read-only\n");
@@ -90,4 +109,39 @@ fn typed(content_type: &'static str, body: impl Into<Bytes>) -> Response<Full<By
     let mut response = Response::new(Full::new(body.into()));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use metrics_exporter_prometheus::PrometheusBuilder;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn another_host_gets_only_the_metrics_and_the_health_without_a_token() {
+        let tokens = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&tokens, "# support\nhunter2,ada\n").unwrap();
+        let status = Status::new(Loaded { limits: Vec::new(), shows_clients: false });
+        let metrics = PrometheusBuilder::new().build_recorder().handle();
+        let admin = Admin::new(Limiter::in_memory(), metrics, status, Some(tokens.path().into()));
+        for (peer, shown, expected) in [
+            ("10.0.0.1:1", "", 401),
+            ("10.0.0.1:1", "Bearer ", 401),
+            ("10.0.0.1:1", "Bearer ada", 401),
+            ("10.0.0.1:1", "Bearer # support", 401),
+            ("10.0.0.1:1", "Bearer hunter2", 200),
+            ("10.0.0.1:1", "Basic YTpodW50ZXIy", 200),
+            ("127.0.0.1:1", "", 200),
+            ("[::ffff:127.0.0.1]:1", "", 200),
+        ] {
+            for path in ["/", "/status", "/fleet", "/metrics", "/healthz"] {
+                let request = Request::get(path).extension(peer.parse::<SocketAddr>().unwrap());
+                let request = request.header(header::AUTHORIZATION, shown).body(()).unwrap();
+                let expected =
+                    if ["/metrics", "/healthz"].contains(&path) { 200 } else { expected };
+                let status = admin.answer(&request.into_parts().0).await.status();
+                assert_eq!(status, expected, "{peer} {shown} {path}");
+            }
+        }
+    }
 }

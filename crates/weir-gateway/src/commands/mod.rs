@@ -13,7 +13,7 @@ use anyhow::Result;
 use weir_envoy::Rules;
 
 use crate::{
-    admin::LimitRow,
+    admin::{LimitRow, read_tokens},
     cli::Command,
     config::{self, Config, envoy::variables},
     explain,
@@ -56,6 +56,7 @@ fn check(file: &Path) -> Result<String> {
     }
     let config = Config::from_file(file)?;
     Proxy::new(&config, config.build_policy()?, config.limiter()?)?;
+    config.admin_tokens.as_deref().map(read_tokens).transpose()?;
     config.effective()
 }
 

@@ -46,6 +46,8 @@ pub(crate) struct Config {
     pub(crate) listen: Text<ListenAddress>,
     /// Where to serve the live page, /metrics, /healthz and /status.
     pub(crate) admin: Option<Text<ListenAddress>>,
+    /// A file of TOKEN,NAME lines. From another host, all but /metrics and /healthz needs one of them.
+    pub(crate) admin_tokens: Option<PathBuf>,
     /// The service to forward to. Without one, every request is answered 200.
     pub(crate) upstream: Option<Text<UpstreamUrl>>,
     /// Decides on requests that nginx, Traefik or Caddy describes, and forwards nothing.
@@ -87,6 +89,7 @@ impl Default for Config {
         Self {
             listen: Text(ListenAddress(([127, 0, 0, 1], 8080).into())),
             admin: None,
+            admin_tokens: None,
             upstream: None,
             forward_auth: false,
             local_capacity: const { NonZeroU32::new(100_000).unwrap() },
@@ -200,7 +203,7 @@ impl Config {
         let directory = config_file.parent().unwrap_or(Path::new(""));
         self.policy = std::mem::take(&mut self.policy).relative_to(directory);
         let of_redis = self.redis.iter_mut().flat_map(RedisConfig::files);
-        for file in of_redis.chain(&mut self.proxy.ca_file) {
+        for file in of_redis.chain(&mut self.proxy.ca_file).chain(&mut self.admin_tokens) {
             *file = directory.join(&*file);
         }
     }
@@ -269,6 +272,7 @@ impl Config {
         let changes = [
             ("listen", self.listen != running.listen),
             ("admin", self.admin != running.admin),
+            ("admin_tokens", self.admin_tokens != running.admin_tokens),
             ("upstream", self.upstream != running.upstream),
             ("forward_auth", self.forward_auth != running.forward_auth),
             ("local_capacity", self.local_capacity != running.local_capacity),

@@ -24,7 +24,8 @@ pub(crate) use unhonoured::check_variables;
 /// Half of the 20 ms that Envoy waits, so that the fallback's answer is still in time.
 const REDIS_TIMEOUT: Duration = Duration::from_millis(10);
 /// The keys of a config file that mean something here.
-const KEYS: [&str; 6] = ["listen", "admin", "local_capacity", "access_log", "server", "redis"];
+const KEYS: [&str; 7] =
+    ["listen", "admin", "admin_tokens", "local_capacity", "access_log", "server", "redis"];
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct EnvoyFlags {
