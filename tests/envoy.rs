@@ -263,3 +263,31 @@ async fn the_tls_variables_add_a_ca_and_skip_only_the_name() {
         .await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stalled_calls_are_given_up_and_share_one_bound() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "server.header_timeout = '8s'").unwrap();
+    let service = Gateway::envoy("domain: shop", &["--config", config.path().to_str().unwrap()]);
+    let most = vec![b' '; 3_900_000];
+    let stall = async |_| {
+        let mut socket = tokio::net::TcpStream::connect(service.address()).await.unwrap();
+        let head = b"POST /json HTTP/1.1\r\nhost: a\r\ncontent-length: 4000000\r\n\r\n";
+        socket.write_all(head).await.unwrap();
+        socket.write_all(&most).await.unwrap();
+        let mut answer = [0; 12];
+        socket.read_exact(&mut answer).await.unwrap();
+        String::from_utf8_lossy(&answer[9..]).into_owned()
+    };
+    let small = async {
+        service.until_logged("too many large calls", 1).await;
+        let call = r#"{"domain":"shop","descriptors":[{}]}"#;
+        status(service.client.post(service.url("/json")).body(call)).await
+    };
+    let (stalled, small) = tokio::join!(futures_util::future::join_all((0..100).map(stall)), small);
+    let count = |status: &str| stalled.iter().filter(|it| *it == status).count();
+    assert_eq!((small, count("408") + count("503")), (200, 100));
+    assert!((30..=70).contains(&count("408")), "256 MiB hold 70 of them: {stalled:?}");
+}

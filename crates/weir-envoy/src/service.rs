@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     error::Error,
-    fmt,
+    fmt, io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -160,14 +160,21 @@ impl EnvoyService {
         response
     }
 
-    async fn answer_json(self, request: Request<Body>) -> Response<Body> {
-        let body = match Limited::new(request.into_body(), MAX_CALL_BYTES).collect().await {
+    async fn answer_json<B>(self, body: B) -> Response<Body>
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
+    {
+        let body = match Limited::new(body, MAX_CALL_BYTES).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => {
                 self.note_refusal(TOO_LARGE);
                 return plain(StatusCode::PAYLOAD_TOO_LARGE, format!("{TOO_LARGE}\n"));
             }
-            Err(_) => return plain(StatusCode::BAD_REQUEST, "the body was cut off\n"),
+            Err(error) => {
+                let (status, cause) = unread(&*error);
+                self.note_refusal(cause);
+                return plain(status, format!("{cause}\n"));
+            }
         };
         let answer = match json::call(&body) {
             Ok(call) => self.judge(&call).await,
@@ -201,6 +208,9 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
+        if request.uri().path() == "/json" && request.method() == Method::POST {
+            return self.clone().answer_json(request.into_body()).map(Ok).boxed();
+        }
         let request = request.map(Body::new);
         let is_grpc = || {
             request
@@ -210,9 +220,6 @@ where
         };
         let response = match request.uri().path() {
             SHOULD_RATE_LIMIT => return self.clone().answer_grpc(request).map(Ok).boxed(),
-            "/json" if request.method() == Method::POST => {
-                return self.clone().answer_json(request).map(Ok).boxed();
-            }
             "/json" => plain(StatusCode::METHOD_NOT_ALLOWED, "/json takes POST\n"),
             "/healthcheck" if self.0.is_retired.load(Relaxed) => {
                 plain(StatusCode::INTERNAL_SERVER_ERROR, "stopping\n")
@@ -242,6 +249,20 @@ impl fmt::Debug for EnvoyService {
             .field("limiter", &self.0.limiter)
             .field("rules", &self.0.rules.load())
             .finish()
+    }
+}
+
+/// What to say of a body that failed with this error.
+fn unread(error: &(dyn Error + 'static)) -> (StatusCode, &'static str) {
+    let mut causes = std::iter::successors(Some(error), |error| Error::source(*error));
+    match causes.find_map(|error| error.downcast_ref().map(io::Error::kind)) {
+        Some(io::ErrorKind::TimedOut) => {
+            (StatusCode::REQUEST_TIMEOUT, "a call took too long to send")
+        }
+        Some(io::ErrorKind::OutOfMemory) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "too many large calls are being sent")
+        }
+        _ => (StatusCode::BAD_REQUEST, "the body was cut off"),
     }
 }
 

@@ -30,7 +30,7 @@ use crate::{
     process,
     reload::{self, Reload, Reloaded, Snapshot, Watched},
     rpc,
-    server::{RequestBody, Server},
+    server::{HeldBody, RequestBody, Server},
 };
 
 /// What a call needs beyond its wait for Redis.
@@ -125,7 +125,11 @@ impl EnvoyServer {
         );
 
         let redis_timeout = self.config.redis_timeout();
-        let watchful = self.service.clone().map_request(move |call: Request<RequestBody>| {
+        let longest = settings.header_timeout.get();
+        let service = self.service.clone().map_request(move |call: Request<RequestBody>| {
+            call.map(|body| HeldBody::new(body, longest))
+        });
+        let watchful = service.clone().map_request(move |call: Request<RequestBody>| {
             let (head, body) = call.into_parts();
             if head.uri.path().starts_with("/grpc.health.") {
                 is_watched.store(true, Relaxed);
@@ -137,7 +141,7 @@ impl EnvoyServer {
         });
         let serving = [
             tokio::spawn(grpc.serve(watchful, stop.clone())),
-            tokio::spawn(http.serve(self.service.clone(), stop)),
+            tokio::spawn(http.serve(service, stop)),
         ];
         let (watched, status) = (Watched::Rules(self.config.rules.clone()), self.status.clone());
         tokio::spawn(reload::watch(Some(watched), loaded, hangups, status, self));

@@ -17,6 +17,7 @@ mod process;
 mod proxy;
 mod reload;
 mod response;
+mod room;
 mod rows;
 mod rpc;
 mod secrets;

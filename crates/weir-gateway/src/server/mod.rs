@@ -4,6 +4,7 @@ mod activity;
 mod connection;
 mod exchange;
 mod handler;
+mod held_body;
 mod linger;
 mod request_body;
 mod watchdog;
@@ -22,6 +23,7 @@ use tokio::{
 use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
 use connection::{Listening, NewConnection};
 use handler::Handler;
+pub(crate) use held_body::HeldBody;
 pub(crate) use request_body::RequestBody;
 
 const BACKLOG: u32 = 4_096;

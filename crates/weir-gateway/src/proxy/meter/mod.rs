@@ -5,7 +5,6 @@
 
 mod cost;
 mod events;
-mod room;
 
 use std::{
     collections::HashMap,
@@ -20,10 +19,10 @@ use http::{
 use http_body::Frame;
 use tower_weir::{Decisions, Limiter, Reservation, config::CostSource};
 
+use crate::room::Room;
 use crate::{config::Config, logging::Sampler};
 use cost::Unread;
 use events::Events;
-use room::Room;
 
 /// The most of a JSON body, or of one event, that is kept to be read.
 const LARGEST_DOCUMENT: usize = 4 << 20;

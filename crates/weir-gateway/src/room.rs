@@ -1,20 +1,20 @@
-//! The bound on all the copies that meters keep at once.
+//! The bound on all the bodies that the process holds at once.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Every response may keep this much, so large ones cannot stop the usual ones from being read.
+/// Every body may keep this much, so large ones cannot stop the usual ones from being read.
 const OWN: usize = 64 << 10;
-const SHARED: usize = 512 << 20;
+const SHARED: usize = 256 << 20;
 
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
-/// One meter's part of the shared bytes.
+/// One body's part of the shared bytes.
 #[derive(Default)]
-pub(super) struct Room(usize);
+pub(crate) struct Room(usize);
 
 impl Room {
     /// Grows or shrinks to hold `bytes`. If there is no room for them, it is left empty.
-    pub(super) fn fit(&mut self, bytes: usize) -> bool {
+    pub(crate) fn fit(&mut self, bytes: usize) -> bool {
         let needed = bytes.saturating_sub(OWN);
         if needed == self.0 {
             return true;
