@@ -98,6 +98,30 @@ fn settings_that_need_the_response_are_refused() {
 #[tokio::test]
 async fn a_gateway_that_is_asked_and_lacks_the_mode_says_so() {
     let gateway = Gateway::start(LOGIN);
-    assert_eq!(status(call(&gateway, &[])).await, 200);
+    assert_eq!(status(call(&gateway, &[])).await, 500);
     gateway.until_logged("set forward_auth = true", 1).await;
+}
+
+#[tokio::test]
+async fn ingress_nginx_gets_a_verdict_where_its_headers_are_named() {
+    let ask = |gateway: &Gateway, url: &str| {
+        let call =
+            gateway.get("/").header("x-original-method", "POST").header("x-original-url", url);
+        call.header("x-forwarded-for", "203.0.113.7")
+    };
+    let unnamed = Gateway::start(&format!("{MODE}{LOGIN}"));
+    assert_eq!(status(ask(&unnamed, "https://app.example/login")).await, 500);
+    unnamed.until_logged("set forward_auth_headers", 1).await;
+
+    let gateway = Gateway::start(&format!("{MODE}forward_auth_headers = 'x-original'\n{LOGIN}"));
+    for (url, expected) in [
+        ("https://app.example/login?next=/", 200),
+        ("http://app.example:8080/login", 429),
+        ("https://app.example/other", 200),
+        ("https://other.example/login", 200),
+        ("https://app.example?/login", 400),
+    ] {
+        let forged = ask(&gateway, url).header("x-forwarded-uri", "/other");
+        assert_eq!(status(forged).await, expected, "{url}");
+    }
 }

@@ -1,7 +1,7 @@
 //! `forward_auth`: deciding on a request that another proxy describes.
 //!
-//! The call is turned into that request before the limits see it. Only `X-Forwarded-*` is read:
-//! the proxies pass on an `X-Original-URI` that a client has made up.
+//! The call is turned into that request before the limits see it. Only one family of headers is read:
+//! a proxy passes on those of the other as a client has made them up.
 
 use std::{
     convert::Infallible,
@@ -23,11 +23,13 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use tower::Service;
 use tower_weir::Policy;
 
-use crate::{access_log, logging::Sampler, response::plain};
+use crate::{access_log, config::AuthHeaders, logging::Sampler, response::plain};
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
+const ORIGINAL_URL: HeaderName = HeaderName::from_static("x-original-url");
 /// What a proxy may let through in a target, and a URI cannot hold. Limits decode it again.
 const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -37,6 +39,7 @@ pub(crate) struct ForwardAuth(Arc<Shared>);
 
 struct Shared {
     policy: ArcSwap<Policy>,
+    headers: AuthHeaders,
     mistakes: Sampler,
 }
 
@@ -55,18 +58,22 @@ pub(crate) fn allow<B>(
     ready(Ok(Response::default()))
 }
 
-/// For a gateway that has no upstream, and is not in this mode.
-pub(crate) fn warn_if_asked<B>(call: &Request<B>) {
+/// For a gateway that has no upstream, and is not in this mode. Its limits see only the call, so its
+/// 200 would let every request through.
+pub(crate) fn refusal_if_asked<B>(call: &Request<B>) -> Option<Response<Full<Bytes>>> {
+    const FIX: &str = "a proxy asks for a verdict on another request; set forward_auth = true\n";
     static WARNED: Once = Once::new();
-    if call.headers().contains_key(URI) {
-        WARNED.call_once(|| tracing::warn!("a proxy asks for verdicts, and the limits see only its call; set forward_auth = true"));
-    }
+    [URI, ORIGINAL_URL].iter().any(|name| call.headers().contains_key(name)).then(|| {
+        WARNED.call_once(|| tracing::error!("{}", FIX.trim_end()));
+        plain(StatusCode::INTERNAL_SERVER_ERROR, FIX)
+    })
 }
 
 impl ForwardAuth {
-    pub(crate) fn new(policy: Policy) -> Self {
+    pub(crate) fn new(policy: Policy, headers: AuthHeaders) -> Self {
         Self(Arc::new(Shared {
             policy: ArcSwap::from_pointee(policy),
+            headers,
             mistakes: Sampler::default(),
         }))
     }
@@ -84,6 +91,11 @@ impl ForwardAuth {
             Refusal::Malformed(cause) => return plain(StatusCode::BAD_REQUEST, cause),
             Refusal::Untrusted => {
                 "if this peer is your proxy, add its address to trusted_proxies".to_owned()
+            }
+            Refusal::Lacks(header)
+                if header == METHOD && call.headers.contains_key(ORIGINAL_URL) =>
+            {
+                "if this is ingress-nginx, set forward_auth_headers = \"x-original\"".to_owned()
             }
             Refusal::Lacks(header) => format!(
                 "it lacks {header}; have the proxy set that, as in nginx's `proxy_set_header {header} {};`",
@@ -103,7 +115,13 @@ impl ForwardAuth {
 }
 
 fn nginx_variable(header: &HeaderName) -> &'static str {
-    let known = [(METHOD, "$request_method"), (URI, "$request_uri"), (FORWARDED_HOST, "$host")];
+    let known = [
+        (METHOD, "$request_method"),
+        (URI, "$request_uri"),
+        (FORWARDED_HOST, "$host"),
+        (ORIGINAL_METHOD, "$request_method"),
+        (ORIGINAL_URL, "$scheme://$http_host$request_uri"),
+    ];
     known
         .into_iter()
         .find(|(name, _)| name == header)
@@ -111,16 +129,21 @@ fn nginx_variable(header: &HeaderName) -> &'static str {
 }
 
 /// Makes `call` the request that it describes.
-fn describe(call: &mut Parts, policy: &Policy) -> Result<(), Refusal> {
+fn describe(call: &mut Parts, policy: &Policy, headers: AuthHeaders) -> Result<(), Refusal> {
     if !call.extensions.get::<SocketAddr>().is_some_and(|peer| policy.trusts(peer.ip())) {
         return Err(Refusal::Untrusted);
     }
-    let (method, target, host) =
-        (only(call, METHOD)?, only(call, URI)?, only(call, FORWARDED_HOST)?);
-    // Only the host may be empty, as it is for an HTTP/1.0 request without one.
-    if method.is_empty() || target.is_empty() {
-        return Err(Refusal::Lacks(if method.is_empty() { METHOD } else { URI }));
-    }
+    let (method, (host, target)) = match headers {
+        AuthHeaders::XForwarded => {
+            let (method, target) = (filled(call, METHOD)?, filled(call, URI)?);
+            // The host is empty for an HTTP/1.0 request without one.
+            (method, (only(call, FORWARDED_HOST)?, target))
+        }
+        AuthHeaders::XOriginal => {
+            let (method, url) = (filled(call, ORIGINAL_METHOD)?, filled(call, ORIGINAL_URL)?);
+            (method, host_and_target(&url).ok_or(Refusal::Malformed("the URL is malformed\n"))?)
+        }
+    };
     if call.headers.get(policy.client_ip_header()).is_none_or(HeaderValue::is_empty) {
         return Err(Refusal::Lacks(policy.client_ip_header().clone()));
     }
@@ -133,13 +156,29 @@ fn describe(call: &mut Parts, policy: &Policy) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// The host is the client's own text, so it ends at the first slash, whatever else is in it.
+fn host_and_target(url: &HeaderValue) -> Option<(HeaderValue, HeaderValue)> {
+    let rest =
+        [&b"http://"[..], b"https://"].iter().find_map(|it| url.as_bytes().strip_prefix(*it))?;
+    let (host, target) = rest.split_at(rest.iter().position(|byte| *byte == b'/')?);
+    let is_plain = !host.iter().any(|byte| b"?#@\\".contains(byte));
+    HeaderValue::from_bytes(host)
+        .ok()
+        .filter(|_| is_plain)
+        .zip(HeaderValue::from_bytes(target).ok())
+}
+
+fn filled(call: &Parts, name: HeaderName) -> Result<HeaderValue, Refusal> {
+    Some(only(call, name.clone())?).filter(|value| !value.is_empty()).ok_or(Refusal::Lacks(name))
+}
+
 /// Of two, one may be the client's.
 fn only(call: &Parts, name: HeaderName) -> Result<HeaderValue, Refusal> {
     let mut values = call.headers.get_all(&name).into_iter();
     match (values.next(), values.next()) {
         (Some(value), None) => Ok(value.clone()),
         (None, _) => Err(Refusal::Lacks(name)),
-        _ => Err(Refusal::Malformed("an X-Forwarded header is repeated\n")),
+        _ => Err(Refusal::Malformed("a header that describes the request is repeated\n")),
     }
 }
 
@@ -171,7 +210,9 @@ where
 
     fn call(&mut self, call: Request<B>) -> Self::Future {
         let (mut request, body) = call.into_parts();
-        if let Err(refusal) = describe(&mut request, &self.forward_auth.0.policy.load()) {
+        if let Err(refusal) =
+            describe(&mut request, &self.forward_auth.0.policy.load(), self.forward_auth.0.headers)
+        {
             return ready(Ok(self.forward_auth.refuse(refusal, &request).map(Either::Right)))
                 .boxed();
         }

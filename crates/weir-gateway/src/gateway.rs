@@ -64,7 +64,7 @@ impl Gateway {
         let policy = build_policy(&config, &limiter)?;
         let proxy = Proxy::new(&config, policy.clone(), limiter.clone())?;
         let status = Status::new(in_force(&config, &policy));
-        let forward_auth = ForwardAuth::new(policy.clone());
+        let forward_auth = ForwardAuth::new(policy.clone(), config.forward_auth_headers);
         let layer = RateLimitLayer::new(limiter.clone(), policy);
         let access_log = AccessLog::default();
         access_log.set(config.access_log);

@@ -1,11 +1,25 @@
-//! What does not go with `forward_auth`.
+//! The headers of `forward_auth`, and what does not go with it.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tower_weir::{
     Identity, Policy,
     config::{LimitConfig, PolicyConfig},
 };
+
+/// The headers in which a proxy describes a request.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum AuthHeaders {
+    /// X-Forwarded-Method, -Uri and -Host.
+    #[default]
+    #[serde(alias = "X-Forwarded")]
+    XForwarded,
+    /// X-Original-Method and -URL, as ingress-nginx sends.
+    #[serde(alias = "X-Original")]
+    XOriginal,
+}
 
 pub(super) fn check_settings(has_upstream: bool, policy: &PolicyConfig) -> Result<()> {
     ensure!(!has_upstream, "forward_auth forwards nothing, so it takes no upstream");

@@ -32,6 +32,7 @@ use document::Document;
 use environment::variable;
 
 pub(crate) use flags::Flags;
+pub(crate) use forward_auth::AuthHeaders;
 use mistakes::line_of;
 use redis::RedisConfig;
 pub(crate) use values::UpstreamUrl;
@@ -52,6 +53,7 @@ pub(crate) struct Config {
     pub(crate) upstream: Option<Text<UpstreamUrl>>,
     /// Decides on requests that nginx, Traefik or Caddy describes, and forwards nothing.
     pub(crate) forward_auth: bool,
+    pub(crate) forward_auth_headers: AuthHeaders,
     /// The most buckets that are held in the process.
     pub(crate) local_capacity: NonZeroU32,
     /// The most requests that may wait for tokens at once.
@@ -92,6 +94,7 @@ impl Default for Config {
             admin_tokens: None,
             upstream: None,
             forward_auth: false,
+            forward_auth_headers: AuthHeaders::default(),
             local_capacity: const { NonZeroU32::new(100_000).unwrap() },
             max_waiters: 10_000,
             access_log: false,
@@ -275,6 +278,7 @@ impl Config {
             ("admin_tokens", self.admin_tokens != running.admin_tokens),
             ("upstream", self.upstream != running.upstream),
             ("forward_auth", self.forward_auth != running.forward_auth),
+            ("forward_auth_headers", self.forward_auth_headers != running.forward_auth_headers),
             ("local_capacity", self.local_capacity != running.local_capacity),
             ("max_waiters", self.max_waiters != running.max_waiters),
             ("server", self.server != running.server),

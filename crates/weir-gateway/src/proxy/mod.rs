@@ -244,8 +244,10 @@ impl tower::Service<Request<RequestBody>> for Proxy {
         let proxy = self.clone();
         Box::pin(async move {
             let Some(upstream) = &proxy.0.upstream else {
-                forward_auth::warn_if_asked(&request);
-                return Ok(plain_answer(StatusCode::OK, "ok\n"));
+                let answer = forward_auth::refusal_if_asked(&request);
+                return Ok(answer
+                    .unwrap_or_else(|| plain(StatusCode::OK, "ok\n"))
+                    .map(Either::Right));
             };
             let (sending, underway) = match proxy.start(upstream, request) {
                 Ok(started) => started,
