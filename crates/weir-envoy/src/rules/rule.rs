@@ -13,6 +13,9 @@ const HASH_BYTES: usize = 4;
 /// The highest rate that a [`Quota`] takes.
 const MAX_A_SECOND: u64 = 1_000_000_000;
 
+/// What every descriptor's count is stored under, whatever its rule is named.
+const COUNT: &str = "descriptor";
+
 /// A descriptor that has a limit.
 #[derive(Debug)]
 pub struct Rule {
@@ -54,7 +57,7 @@ impl Rule {
         }
     }
 
-    /// What its buckets, metrics and log lines are named: the rule's `name`, or else its domain
+    /// What its overrides, metrics and log lines are named: the rule's `name`, or else its domain
     /// and keys, with a hash in place of any values. Rules may share one.
     pub fn limit(&self) -> &str {
         &self.limit
@@ -78,8 +81,18 @@ impl Rule {
         &self.origin
     }
 
-    pub(crate) fn bucket(&self, identity: Identity, quota: Quota) -> Result<Bucket, ConfigError> {
-        Ok(Bucket::new(&self.limit, identity, quota)?.fallback(self.fallback))
+    /// The bucket of a descriptor that falls under this rule, with this quota. Its count belongs
+    /// to the descriptor, and so stays when another rule takes that over.
+    ///
+    /// # Errors
+    ///
+    /// If the quota is out of range.
+    pub fn bucket(&self, identity: Identity, quota: Quota) -> Result<Bucket, ConfigError> {
+        let bucket = Bucket::new(&self.limit, identity, quota)?.fallback(self.fallback);
+        match self.allowance {
+            Allowance::FromTheCall => Ok(bucket),
+            _ => bucket.stored_as(COUNT),
+        }
     }
 }
 

@@ -171,3 +171,18 @@ async fn counts_outlast_a_reload_and_overrides_and_blocks_apply() {
     limiter.block(&bucket("2", raised), hour).await.unwrap();
     assert_eq!(ask(&service, &["b=1", "b=2", "b=3"]).await, "OVER_LIMIT: 4 over 2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_count_follows_its_descriptor_to_another_rule_or_name() {
+    let options = Options::default();
+    let service = serve(&format!("- {{ key: a, {} }}", yearly(10)));
+    assert_eq!(ask(&service, &["a=1 +10", "a=2 +4"]).await, "OK: 0 6");
+
+    let renamed = "- { key: a, rate_limit: { name: all, unit: year, requests_per_unit: 10 } }";
+    service.replace(rules(
+        &format!("- {{ key: a, value: '1', {} }}\n{renamed}", yearly(15)),
+        &options,
+    ));
+    assert_eq!(ask(&service, &["a=1 +5", "a=2 +6"]).await, "OK: 0 0");
+    assert_eq!(ask(&service, &["a=1", "a=2", "a=3"]).await, "OVER_LIMIT: over over 9");
+}

@@ -90,8 +90,12 @@ impl Target {
         rule: Option<&Rule>,
     ) -> Result<Self> {
         let quota = rule.and_then(Rule::quota);
+        let bucket = match rule.zip(quota) {
+            Some((rule, quota)) => rule.bucket(identity, quota)?,
+            None => Bucket::new(&args.limit, identity, Quota::per_second(0))?,
+        };
         Ok(Self {
-            bucket: Bucket::new(&args.limit, identity, quota.unwrap_or(Quota::per_second(0)))?,
+            bucket,
             digest: limiter.digest(&identity),
             is_shadow: rule.is_some_and(Rule::is_shadow),
             is_quota_known: quota.is_some(),
