@@ -45,7 +45,7 @@ impl<'a> Standing<'a> {
     fn of(outcomes: &[Outcome<'a>], options: &Options) -> Self {
         let mut standing = Self::default();
         for (place, outcome) in outcomes.iter().enumerate() {
-            let &Outcome::Counted(Counted { rule, decision, is_over }) = outcome else {
+            let &Outcome::Counted(Counted { rule, decision, is_over, .. }) = outcome else {
                 standing.has_quota_left |=
                     options.quota_mode && matches!(outcome, Outcome::NoLimit);
                 continue;
@@ -89,7 +89,7 @@ fn status(outcome: &Outcome<'_>) -> DescriptorStatus {
     match outcome {
         Outcome::NoLimit => {}
         Outcome::Unlimited => status.limit_remaining = u32::MAX,
-        Outcome::Counted(Counted { rule, decision, is_over }) => {
+        Outcome::Counted(Counted { rule, tightest: decision, is_over, .. }) => {
             // An override's, if the client has one.
             let quota = decision.bucket().quota();
             let reset = match decision.retry_after() {

@@ -1,7 +1,9 @@
 //! Finding each descriptor's rule, and counting its hits.
 
-use futures_util::future::{join, join_all};
-use tower_weir::{Check, Decision, Limiter, Verdict};
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::{OptionFuture, join_all, join3};
+use tower_weir::{Bucket, Check, Decision, Limiter, Verdict};
 
 use crate::{
     proto::{Call, Descriptor, MAX_DESCRIPTORS, MAX_ENTRIES},
@@ -21,6 +23,8 @@ pub(crate) enum Outcome<'a> {
 pub(crate) struct Counted<'a> {
     pub(crate) rule: &'a Rule,
     pub(crate) decision: &'a Decision,
+    /// The one that says what remains. It may be that of the descriptor's other count.
+    pub(crate) tightest: &'a Decision,
     /// Shadows and negative hits never are.
     pub(crate) is_over: bool,
 }
@@ -37,12 +41,33 @@ struct Step<'a> {
     check: Option<Check>,
     /// For negative hits, which are followed by a look.
     given_back: Option<u64>,
+    beside: Option<Beside>,
+}
+
+/// What becomes of the other of a descriptor's two counts: see [`Rule::hits_asked_for`].
+enum Beside {
+    Charge(Bucket, u64),
+    GiveBack(Bucket, u64),
+    Look(Bucket),
+}
+
+impl Beside {
+    /// Gives the level that it looked at, if Redis answers.
+    async fn carry_out(&self, limiter: &Limiter) -> Option<Decision> {
+        match self {
+            Self::Charge(bucket, hits) => limiter.charge(bucket, *hits).await,
+            Self::GiveBack(bucket, hits) => limiter.give_back(bucket, *hits),
+            Self::Look(bucket) => return limiter.inspect(bucket).await.ok(),
+        }
+        None
+    }
 }
 
 /// The decisions of a plan's checks, each in the order of the descriptors.
 pub(crate) struct Decided {
     together: Option<Verdict>,
     apart: Vec<Verdict>,
+    beside: Vec<Option<Decision>>,
 }
 
 impl<'a> Plan<'a> {
@@ -74,17 +99,19 @@ impl<'a> Plan<'a> {
                 apart.push(limiter.check_all([check]));
             }
         }
-        if together.is_empty() {
-            return Decided { together: None, apart: join_all(apart).await };
-        }
-        let (together, apart) = join(Box::pin(limiter.check_all(together)), join_all(apart)).await;
-        Decided { together: Some(together), apart }
+        let together = (!together.is_empty()).then(|| Box::pin(limiter.check_all(together)));
+        let beside = self.steps.iter().flatten().filter_map(|step| step.beside.as_ref());
+        let beside = join_all(beside.map(|beside| beside.carry_out(limiter)));
+        let (together, apart, beside) =
+            join3(OptionFuture::from(together), join_all(apart), beside).await;
+        Decided { together, apart, beside }
     }
 
     /// One for each descriptor.
     pub(crate) fn outcomes(&self, decided: &'a Decided) -> Vec<Outcome<'a>> {
         let mut together = decided.together.iter().flat_map(Verdict::decisions);
         let mut apart = decided.apart.iter().flat_map(Verdict::decisions);
+        let mut beside = decided.beside.iter();
         let outcome = |step: &Option<Step<'a>>| {
             let Some(step) = step else { return Outcome::NoLimit };
             if step.check.is_none() {
@@ -92,9 +119,13 @@ impl<'a> Plan<'a> {
             }
             let decision =
                 if self.goes_with_the_others(step) { together.next() } else { apart.next() };
+            let other = step.beside.as_ref().and_then(|_| beside.next()?.as_ref());
             decision.map_or(Outcome::NoLimit, |decision| {
                 let is_over = !decision.is_allowed() && step.can_be_over();
-                Outcome::Counted(Counted { rule: step.rule, decision, is_over })
+                let tightest = other
+                    .filter(|other| other.remaining() < decision.remaining())
+                    .unwrap_or(decision);
+                Outcome::Counted(Counted { rule: step.rule, decision, tightest, is_over })
             })
         };
         self.steps.iter().map(outcome).collect()
@@ -114,7 +145,9 @@ impl<'a> Step<'a> {
     fn of(call: &Call, descriptor: &Descriptor, rules: &'a Rules) -> Result<Option<Self>, String> {
         let Some((rule, identity)) = rules.of(&call.domain, descriptor) else { return Ok(None) };
         let quota = match rule.allowance {
-            Allowance::Unlimited => return Ok(Some(Self { rule, check: None, given_back: None })),
+            Allowance::Unlimited => {
+                return Ok(Some(Self { rule, check: None, given_back: None, beside: None }));
+            }
             Allowance::Fixed(quota) => quota,
             Allowance::FromTheCall => {
                 let quota = descriptor
@@ -126,7 +159,19 @@ impl<'a> Step<'a> {
         let bucket = rule.bucket(identity, quota).map_err(|error| error.to_string())?;
         let hits = descriptor.hits_addend.unwrap_or(call.hits_addend.max(1).into());
         let given_back = descriptor.is_negative_hits.then_some(hits);
-        let mut step = Self { rule, check: None, given_back };
+        let (bucket, beside) = match rule.hits_asked_for(&bucket) {
+            Some(asked) if given_back.is_some() => (bucket, Some(Beside::GiveBack(asked, hits))),
+            Some(asked) if hits == 0 => {
+                rule.is_checked_with_no_hits.store(true, Relaxed);
+                (asked, Some(Beside::Look(bucket)))
+            }
+            // A rule that only ever takes single hits pays for one count.
+            Some(asked) if hits > 1 || rule.is_checked_with_no_hits.load(Relaxed) => {
+                (bucket, Some(Beside::Charge(asked, hits)))
+            }
+            _ => (bucket, None),
+        };
+        let mut step = Self { rule, check: None, given_back, beside };
         // Under `SHADOW_MODE` a descriptor is still told as over, but nobody is denied.
         let only_reports = !step.can_be_over()
             || (rules.options.shadow_mode && !rules.options.stop_counting_when_over);

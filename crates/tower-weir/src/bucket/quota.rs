@@ -312,7 +312,8 @@ impl Quota {
     }
 
     #[inline]
-    pub(crate) const fn is_counter(&self) -> bool {
+    /// Whether it is a [counter](Self::counter), in which denied requests count too.
+    pub const fn is_counter(&self) -> bool {
         self.tokens == EVERYTHING && self.is_windowed()
     }
 

@@ -118,6 +118,7 @@ impl Reading<'_> {
             is_quota,
             metadata,
             origin: format!("{}:{}", self.file, descriptor.line),
+            is_checked_with_no_hits: false.into(),
         }))
     }
 

@@ -1,6 +1,6 @@
 //! One rule's limit.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::atomic::AtomicBool};
 
 use sha2::{Digest, Sha256};
 use tower_weir::{Bucket, ConfigError, Fallback, Identity, Quota};
@@ -15,6 +15,8 @@ const MAX_A_SECOND: u64 = 1_000_000_000;
 
 /// What every descriptor's count is stored under, whatever its rule is named.
 const COUNT: &str = "descriptor";
+/// The same for its [hits asked for](Rule::hits_asked_for).
+const HITS_ASKED_FOR: &str = "descriptor.asked";
 
 /// A descriptor that has a limit.
 #[derive(Debug)]
@@ -31,6 +33,8 @@ pub struct Rule {
     pub(crate) is_quota: bool,
     pub(crate) metadata: Option<prost_types::Struct>,
     pub(crate) origin: String,
+    /// A call with no hits has been seen, so that even one hit may be a charge.
+    pub(crate) is_checked_with_no_hits: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +58,7 @@ impl Rule {
             is_quota: false,
             metadata: None,
             origin,
+            is_checked_with_no_hits: AtomicBool::new(false),
         }
     }
 
@@ -93,6 +98,15 @@ impl Rule {
             Allowance::FromTheCall => Ok(bucket),
             _ => bucket.stored_as(COUNT),
         }
+    }
+
+    /// A second count beside a descriptor's [`bucket`](Self::bucket), if that one forgets denied
+    /// hits. Envoy does not mark a charge that it makes after the response, so this one keeps
+    /// the hits that did not fit too. It denies only calls with no hits.
+    pub fn hits_asked_for(&self, bucket: &Bucket) -> Option<Bucket> {
+        let quota = self.quota().filter(|quota| !quota.is_counter())?;
+        let bucket = Bucket::new(&self.limit, bucket.identity(), quota).ok()?;
+        bucket.fallback(self.fallback).stored_as(HITS_ASKED_FOR).ok()
     }
 }
 

@@ -186,3 +186,37 @@ async fn a_count_follows_its_descriptor_to_another_rule_or_name() {
     assert_eq!(ask(&service, &["a=1 +5", "a=2 +6"]).await, "OK: 0 0");
     assert_eq!(ask(&service, &["a=1", "a=2", "a=3"]).await, "OVER_LIMIT: over over 9");
 }
+
+#[tokio::test]
+async fn charges_after_the_response_deny_only_calls_with_no_hits() {
+    let cluster = Cluster::start();
+    let instance = async || {
+        let builder = Limiter::builder().redis([cluster.url()]).timeout(Duration::from_secs(5));
+        let limiter = builder.build().unwrap();
+        limiter.ready(Duration::from_secs(30)).await.unwrap();
+        EnvoyService::new(limiter, rules("- { key: a, rate: 100/day }", &Options::default()))
+    };
+    let (asks, charges) = (instance().await, instance().await);
+    for (client, charge, expected) in [("a=1", 70, 2), ("a=2", 7, 15)] {
+        let mut served = 0;
+        for _ in 0..20 {
+            if ask(&asks, &[&format!("{client} +0")]).await.starts_with("OK") {
+                served += 1;
+                ask(&charges, &[&format!("{client} +{charge}")]).await;
+            }
+        }
+        assert_eq!(served, expected);
+    }
+    assert_eq!(ask(&asks, &["a=1 +30"]).await, "OK: 0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_no_hits_sees_single_hits_charges_and_what_was_given_back() {
+    let service = serve("- { key: a, rate: 10/day }");
+    assert_eq!(ask(&service, &["a=1"; 3]).await, "OK: 9 8 7");
+    assert_eq!(ask(&service, &["a=1 +0"]).await, "OK: 7");
+    assert_eq!(ask(&service, &["a=2 +10", "a=2"]).await, "OVER_LIMIT: 0 over");
+    assert_eq!(ask(&service, &["a=2 +0"]).await, "OVER_LIMIT: over");
+    ask(&service, &["a=2 -5"]).await;
+    assert_eq!(ask(&service, &["a=2 +0"]).await, "OK: 4");
+}

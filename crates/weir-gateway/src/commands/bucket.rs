@@ -12,7 +12,16 @@ pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
     target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
     let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
-    Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&level))
+    let mut report = describe(&target, &level);
+    if let Some(bucket) = &target.hits_asked_for {
+        let debt = fleet.ask(fleet.limiter.inspect(bucket))?.debt();
+        if debt > 0 {
+            report += &format!(
+                "note: it asked for {debt} hits beyond its quota, so calls with no hits are denied.\n"
+            );
+        }
+    }
+    Ok(report + &rule + rules::note_if_unknown(&level))
 }
 
 pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {
@@ -20,7 +29,9 @@ pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {
     target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
     let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
-    fleet.ask(fleet.limiter.reset(&target.bucket))?;
+    for bucket in [&target.bucket].into_iter().chain(&target.hits_asked_for) {
+        fleet.ask(fleet.limiter.reset(bucket))?;
+    }
     let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
     Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&before))
 }

@@ -10,6 +10,8 @@ use crate::{cli::ClientArgs, config::Config};
 pub(super) struct Target {
     /// With the quota that the config gives the client.
     pub(super) bucket: Bucket,
+    /// The second count of an Envoy descriptor.
+    pub(super) hits_asked_for: Option<Bucket>,
     pub(super) digest: String,
     pub(super) is_shadow: bool,
     /// If not, the bucket's is a stand-in that nothing is stored under.
@@ -36,6 +38,7 @@ impl Target {
         let built = config.build_policy()?;
         Ok(Self {
             bucket: built.bucket(limit, identity).context("the limit is unknown")?,
+            hits_asked_for: None,
             digest: limiter.digest(&identity),
             is_shadow: policy
                 .limits()
@@ -95,6 +98,7 @@ impl Target {
             None => Bucket::new(&args.limit, identity, Quota::per_second(0))?,
         };
         Ok(Self {
+            hits_asked_for: rule.and_then(|rule| rule.hits_asked_for(&bucket)),
             bucket,
             digest: limiter.digest(&identity),
             is_shadow: rule.is_some_and(Rule::is_shadow),
