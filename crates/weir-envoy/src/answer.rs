@@ -14,10 +14,15 @@ pub(crate) fn answer(outcomes: &[Outcome<'_>], options: &Options) -> Answer {
     let mut answer =
         Answer { statuses: outcomes.iter().map(status).collect(), ..Answer::default() };
     let standing = Standing::of(outcomes, options);
-    if let Some(names) = &options.response_headers
-        && let Some(status) = tightest(&answer.statuses, standing.last_over)
-    {
-        answer.response_headers_to_add.extend(limit_headers(names, status));
+    for (names, headers) in [
+        (&options.response_headers, &mut answer.response_headers_to_add),
+        (&options.request_headers, &mut answer.request_headers_to_add),
+    ] {
+        if let Some(names) = names
+            && let Some(status) = tightest(&answer.statuses, standing.last_over)
+        {
+            headers.extend(limit_headers(names, status));
+        }
     }
     let is_over = standing.is_over() && !options.shadow_mode;
     answer.set_overall_code(if is_over { Code::OverLimit } else { Code::Ok });
@@ -97,12 +102,15 @@ fn status(outcome: &Outcome<'_>) -> DescriptorStatus {
                 _ => decision.reset_after(),
             };
             status.set_code(if *is_over { Code::OverLimit } else { Code::Ok });
+            let (unit, units) = Unit::lasting(quota.period());
             status.current_limit = Some(CurrentLimit {
                 requests_per_unit: saturated(quota.tokens()),
-                unit: Unit::lasting(quota.period()).into(),
+                unit: unit.into(),
+                unit_multiplier: (units > 1).then_some(units),
                 name: rule.name.clone(),
             });
-            status.limit_remaining = saturated(decision.remaining());
+            // A burst may be larger than the limit, which is all that Envoy can be told of.
+            status.limit_remaining = saturated(decision.remaining().min(quota.tokens()));
             status.duration_until_reset = Some(prost_types::Duration {
                 seconds: saturated(whole_seconds(reset)).into(),
                 nanos: 0,

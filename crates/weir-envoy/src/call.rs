@@ -150,10 +150,10 @@ impl<'a> Step<'a> {
             }
             Allowance::Fixed(quota) => quota,
             Allowance::FromTheCall => {
-                let quota = descriptor
-                    .limit
-                    .and_then(|own| counter(own.requests_per_unit, own.unit(), &rules.options));
-                quota.ok_or("a descriptor's own limit has no known unit")?
+                let quota = descriptor.limit.and_then(|own| {
+                    counter(own.requests_per_unit, own.unit(), own.units(), &rules.options)
+                });
+                quota.ok_or("a descriptor's own limit has no known unit, or too long a window")?
             }
         };
         let bucket = rule.bucket(identity, quota).map_err(|error| error.to_string())?;

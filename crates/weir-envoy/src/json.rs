@@ -5,13 +5,13 @@
 
 use prost_types::{Struct, value::Kind};
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use crate::{
     capped::{Capped, CappedList},
     proto::{
-        Answer, Call, Code, Descriptor, DescriptorStatus, Entry, MAX_DESCRIPTORS, MAX_ENTRIES,
-        OwnLimit, Unit,
+        Answer, Call, Code, Descriptor, DescriptorStatus, Entry, Header, MAX_DESCRIPTORS,
+        MAX_ENTRIES, OwnLimit, Unit,
     },
 };
 
@@ -49,6 +49,8 @@ struct JsonLimit {
     requests_per_unit: Option<u32>,
     /// Its name or its number.
     unit: Value,
+    #[serde(alias = "unitMultiplier", deserialize_with = "number")]
+    unit_multiplier: Option<u32>,
 }
 
 fn number<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
@@ -56,10 +58,17 @@ fn number<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
 ) -> Result<Option<T>, D::Error> {
     let number = match Value::deserialize(deserializer)? {
         Value::Null => return Ok(None),
-        Value::String(digits) => digits.parse().ok(),
-        other => other.as_u64(),
+        Value::String(text) => text.parse().ok(),
+        Value::Number(number) => Some(number),
+        _ => None,
+    };
+    // `1.0` and `1e1` are whole too.
+    let whole = |number: Number| {
+        let is_whole = |float: &f64| float.fract() == 0.0 && (0.0..u64::MAX as f64).contains(float);
+        number.as_u64().or_else(|| number.as_f64().filter(is_whole).map(|float| float as u64))
     };
     number
+        .and_then(whole)
         .and_then(|number| number.try_into().ok())
         .map(Some)
         .ok_or_else(|| D::Error::custom("expected a whole number in range"))
@@ -91,6 +100,7 @@ fn descriptor(descriptor: JsonDescriptor) -> Descriptor {
         OwnLimit {
             requests_per_unit: limit.requests_per_unit.unwrap_or_default(),
             unit: unit.unwrap_or_default(),
+            unit_multiplier: limit.unit_multiplier,
         }
     };
     Descriptor {
@@ -102,14 +112,14 @@ fn descriptor(descriptor: JsonDescriptor) -> Descriptor {
 }
 
 pub(crate) fn answer(answer: &Answer) -> String {
-    let headers = answer
-        .response_headers_to_add
-        .iter()
-        .map(|header| json!({ "key": header.key, "value": header.value }));
+    let headers = |headers: &[Header]| {
+        headers.iter().map(|header| json!({ "key": header.key, "value": header.value })).collect()
+    };
     let answer = message([
         ("overallCode", code(answer.overall_code())),
         ("statuses", answer.statuses.iter().map(status).collect()),
-        ("responseHeadersToAdd", headers.collect()),
+        ("responseHeadersToAdd", headers(&answer.response_headers_to_add)),
+        ("requestHeadersToAdd", headers(&answer.request_headers_to_add)),
         ("dynamicMetadata", answer.dynamic_metadata.as_ref().map(structure).into()),
     ]);
     answer.to_string()
@@ -124,6 +134,7 @@ fn status(status: &DescriptorStatus) -> Value {
                 "unit",
                 Some(limit.unit()).filter(|unit| *unit != Unit::Unknown).map(Unit::name).into(),
             ),
+            ("unitMultiplier", limit.unit_multiplier.into()),
         ])
     });
     message([

@@ -18,6 +18,8 @@ pub struct Options {
     /// `LIMIT_RESPONSE_HEADERS_ENABLED`: the names of the headers that tell a client its limit,
     /// what remains of it, and the seconds until it resets.
     pub response_headers: Option<[String; 3]>,
+    /// `LIMIT_REQUEST_HEADERS_ENABLED`: the same, for the request that goes to the upstream.
+    pub request_headers: Option<[String; 3]>,
     /// `RESPONSE_DYNAMIC_METADATA`: answers repeat the call, with its rules' `metadata`.
     pub dynamic_metadata: bool,
 }

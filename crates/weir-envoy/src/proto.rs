@@ -63,6 +63,15 @@ pub(crate) struct OwnLimit {
     pub(crate) requests_per_unit: u32,
     #[prost(enumeration = "Unit", tag = "2")]
     pub(crate) unit: i32,
+    #[prost(message, optional, tag = "3")]
+    pub(crate) unit_multiplier: Option<u32>,
+}
+
+impl OwnLimit {
+    /// How many units its window lasts.
+    pub(crate) fn units(self) -> u32 {
+        self.unit_multiplier.unwrap_or(1).max(1)
+    }
 }
 
 #[derive(Message)]
@@ -74,6 +83,8 @@ pub(crate) struct Answer {
     pub(crate) statuses: Vec<DescriptorStatus>,
     #[prost(message, repeated, tag = "3")]
     pub(crate) response_headers_to_add: Vec<Header>,
+    #[prost(message, repeated, tag = "4")]
+    pub(crate) request_headers_to_add: Vec<Header>,
     #[prost(message, optional, tag = "6")]
     pub(crate) dynamic_metadata: Option<prost_types::Struct>,
 }
@@ -98,6 +109,8 @@ pub(crate) struct CurrentLimit {
     pub(crate) unit: i32,
     #[prost(string, tag = "3")]
     pub(crate) name: String,
+    #[prost(message, optional, tag = "4")]
+    pub(crate) unit_multiplier: Option<u32>,
 }
 
 #[derive(Message)]
@@ -147,9 +160,13 @@ impl Unit {
         UNITS.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(name)).map(|(unit, ..)| *unit)
     }
 
-    pub(crate) fn lasting(period: Duration) -> Self {
-        let found = UNITS.iter().find(|(.., seconds)| Duration::from_secs(*seconds) == period);
-        found.map_or(Self::Unknown, |(unit, ..)| *unit)
+    /// The longest unit that divides `period`, and how many of it that is.
+    pub(crate) fn lasting(period: Duration) -> (Self, u32) {
+        let fits = |&(unit, _, seconds): &(Self, &str, u64)| {
+            let count = u32::try_from(period.as_secs() / seconds).ok()?;
+            (Duration::from_secs(seconds) * count == period).then_some((unit, count))
+        };
+        UNITS.iter().rev().find_map(fits).unwrap_or((Self::Unknown, 1))
     }
 
     pub(crate) fn name(self) -> &'static str {

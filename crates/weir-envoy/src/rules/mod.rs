@@ -137,6 +137,9 @@ impl Rules {
         }
         // A count for the minute is not the count for the hour.
         client.add(&limit.unit.to_le_bytes());
+        if limit.units() > 1 {
+            client.add(&limit.units().to_le_bytes());
+        }
         Some((&domain.own_limits, client.identity()))
     }
 

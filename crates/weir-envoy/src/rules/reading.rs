@@ -166,7 +166,7 @@ impl<'a> LimitKeys<'a> {
         };
         let (unit, requests) = (limit.text("unit")?, limit.count("requests_per_unit")?);
         let quota =
-            Unit::named(unit).and_then(|unit| counter(requests.unwrap_or(0), unit, options));
+            Unit::named(unit).and_then(|unit| counter(requests.unwrap_or(0), unit, 1, options));
         match (quota, limit.flag("unlimited")?) {
 (Some(quota), false) => Ok(Some(Allowance::Fixed(quota))),
 (None, true) => Ok(Some(Allowance::Unlimited)),

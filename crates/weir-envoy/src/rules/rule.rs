@@ -110,12 +110,15 @@ impl Rule {
     }
 }
 
-/// The fixed window that `requests_per_unit` and `unit` mean.
-pub(crate) fn counter(requests: u32, unit: Unit, options: &Options) -> Option<Quota> {
+/// The fixed window that `requests_per_unit` in so many `units` means.
+pub(crate) fn counter(requests: u32, unit: Unit, units: u32, options: &Options) -> Option<Quota> {
     let quota = match unit {
-        Unit::Month if options.calendar_months => Quota::per_month(requests.into()),
-        Unit::Second => Quota::per_second(u64::from(requests).min(MAX_A_SECOND)),
-        _ => Quota::new(requests.into(), unit.period()?),
+        Unit::Month if options.calendar_months && units == 1 => Quota::per_month(requests.into()),
+        Unit::Month if options.calendar_months => {
+            format!("{requests}/{units}months").parse().ok()?
+        }
+        Unit::Second if units == 1 => Quota::per_second(u64::from(requests).min(MAX_A_SECOND)),
+        _ => Quota::new(requests.into(), unit.period()?.checked_mul(units)?),
     };
     Some(quota.counter())
 }

@@ -102,3 +102,58 @@ async fn malformed_json_is_the_caller_s_mistake() {
     assert_eq!(post(&service, " ".repeat(5 << 20)).await.0, 413);
     assert_eq!(*refusals.lock().unwrap(), 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_window_of_several_units_is_told_with_its_multiplier() {
+    let service = serve("- { key: a, rate: 5/15min }\n- { key: b, rate: 10/s, burst: 20 }");
+    let statuses = answer(&service, &["a=1", "b=1"]).await["statuses"].take();
+    let limit = json!({ "requestsPerUnit": 5, "unit": "MINUTE", "unitMultiplier": 15 });
+    assert_eq!(statuses[0]["currentLimit"], limit);
+    assert_eq!(statuses[1]["limitRemaining"], 10);
+
+    let response = send(&service, grpc("v3", b"2")).await.into_body().to_bytes();
+    let limit = field(2, &[&[8, 5, 16, 2][..], &field(4, &[8, 15])].concat());
+    assert!(response.windows(limit.len()).any(|bytes| bytes == limit));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_s_own_limit_lasts_as_many_units_as_it_says() {
+    let service = serve("");
+    let mut own = descriptor("a=1");
+    own["limit"] = json!({ "requestsPerUnit": 2, "unit": "SECOND", "unitMultiplier": 30 });
+    let call = json!({ "domain": "shop", "descriptors": [own] });
+    let mut admitted = 0;
+    // Ten whole windows, and parts of one or two more.
+    for _ in 0..300 {
+        admitted += u32::from(post(&service, &call).await.0 == 200);
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+    assert!((20..=22).contains(&admitted), "{admitted}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_upstream_can_be_told_of_the_limit() {
+    let names = ["limit", "remaining", "reset"].map(String::from);
+    let service =
+        serve_with("- { key: a, rate: 2/min }", |options| options.request_headers = Some(names));
+    let answer = answer(&service, &["a=1"]).await;
+    let told = [("limit", "2"), ("remaining", "1"), ("reset", "30")];
+    let told: Value =
+        told.iter().map(|(key, value)| json!({ "key": key, "value": value })).collect();
+    assert_eq!((&answer["requestHeadersToAdd"], header(&answer, "limit")), (&told, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_number_may_be_written_in_any_way() {
+    let service = serve("- { key: a, rate: 100/day }");
+    let call = |hits: &str| {
+        format!(r#"{{"domain":"shop","hitsAddend":{hits},"descriptors":[{}]}}"#, descriptor("a=1"))
+    };
+    for (hits, remaining) in [("1.0", 99), (r#""1e1""#, 89), ("2E1", 69), (r#""9""#, 60)] {
+        let (_, body) = post(&service, call(hits)).await;
+        assert!(body.contains(&format!(r#""limitRemaining":{remaining}"#)), "{hits}: {body}");
+    }
+    for hits in ["1.5", "-1.0", "1e10", r#""NaN""#, "true"] {
+        assert_eq!(post(&service, call(hits)).await.0, 400, "{hits}");
+    }
+}

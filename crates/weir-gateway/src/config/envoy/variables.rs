@@ -38,13 +38,21 @@ pub(crate) fn options() -> Result<Options> {
     options.stop_counting_when_over = switch("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT")?;
     options.dynamic_metadata = switch("RESPONSE_DYNAMIC_METADATA")?;
     if switch("LIMIT_RESPONSE_HEADERS_ENABLED")? {
-        options.response_headers = Some([
-            header("LIMIT_LIMIT_HEADER", "RateLimit-Limit")?,
-            header("LIMIT_REMAINING_HEADER", "RateLimit-Remaining")?,
-            header("LIMIT_RESET_HEADER", "RateLimit-Reset")?,
-        ]);
+        options.response_headers = Some(headers("LIMIT")?);
+    }
+    if switch("LIMIT_REQUEST_HEADERS_ENABLED")? {
+        options.request_headers = Some(headers("LIMIT_REQUEST")?);
     }
     Ok(options)
+}
+
+/// From the three variables whose names start with `family`.
+fn headers(family: &str) -> Result<[String; 3]> {
+    Ok([
+        header(&format!("{family}_LIMIT_HEADER"), "RateLimit-Limit")?,
+        header(&format!("{family}_REMAINING_HEADER"), "RateLimit-Remaining")?,
+        header(&format!("{family}_RESET_HEADER"), "RateLimit-Reset")?,
+    ])
 }
 
 fn header(name: &str, default: &str) -> Result<String> {
