@@ -81,3 +81,22 @@ fn the_shipped_envoy_rules_pass_check() {
         assert!(code == 0 && printed.contains("app.remote_address  10/s, burst 20"), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn a_restart_that_loses_data_is_counted_whatever_the_quota() {
+    for rate in ["100/s", "100/day"] {
+        let mut server = Server::start();
+        let gateway = Gateway::start(&format!(
+            "[redis]\nurls = '{}'\ntimeout = '5s'\n[[limit]]\nname = 'api'\nrate = '{rate}'",
+            server.url()
+        ));
+        let losses = async || {
+            status(gateway.get("/")).await;
+            gateway.metric(r#"kind="data_lost""#).await
+        };
+        assert_eq!(losses().await, 0.0);
+        server.kill();
+        server.restart();
+        eventually(rate, async || losses().await > 0.0).await;
+    }
+}

@@ -92,3 +92,75 @@ tests:
               summary: A changed config was refused, or needs a restart, so it is not all in force.
               runbook: docs/operations.md#weirreloadfailed
       - { eval_time: 9m, alertname: WeirReloadFailed }
+
+  - name: the last gateway of a job to die fires, and the first does not
+    interval: 1m
+    input_series:
+      - series: weir_reload_failed{job="weir", instance="a"}
+        values: 0 0 stale
+      - series: weir_reload_failed{job="weir", instance="b"}
+        values: 0+0x9 stale
+    alert_rule_test:
+      - { eval_time: 8m, alertname: WeirGatewaysGone }
+      - eval_time: 12m
+        alertname: WeirGatewaysGone
+        exp_alerts:
+          - exp_labels: { job: weir, severity: critical }
+            exp_annotations:
+              summary: No gateway of the job weir answers.
+              runbook: docs/operations.md#weirgatewaysgone
+
+  - name: the first loss of data fires, and so does a later one
+    interval: 1m
+    input_series:
+      - series: weir_redis_errors_total{job="weir", instance="a", kind="data_lost"}
+        values: _x5 1+0x40 2+0x10
+    alert_rule_test:
+      - { eval_time: 4m, alertname: WeirRedisLostData }
+      - eval_time: 6m
+        alertname: WeirRedisLostData
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: Redis has lost data. Counts that no instance remembered have started again.
+              runbook: docs/operations.md#weirredislostdata
+      - { eval_time: 30m, alertname: WeirRedisLostData }
+      - eval_time: 50m
+        alertname: WeirRedisLostData
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: Redis has lost data. Counts that no instance remembered have started again.
+              runbook: docs/operations.md#weirredislostdata
+
+  - name: a limit whose costs go unread fires, and the odd error page does not
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{job="weir", limit="tokens", outcome="allowed", source="redis"}
+        values: 0+100x80
+      - series: weir_costs_unread_total{job="weir", limit="tokens", reason="missing"}
+        values: 0+1x39 40+50x40
+    alert_rule_test:
+      - { eval_time: 39m, alertname: WeirCostsUnread }
+      - eval_time: 75m
+        alertname: WeirCostsUnread
+        exp_alerts:
+          - exp_labels: { job: weir, limit: tokens, severity: warning }
+            exp_annotations:
+              summary: 50% of the requests under tokens pay only their estimate.
+              runbook: docs/operations.md#weircostsunread
+
+  - name: a lasting mismatch fires, and a rotation does not
+    interval: 1m
+    input_series:
+      - series: weir_redis_errors_total{job="weir", instance="a", kind="mismatch"}
+        values: 0+30x10 300+0x29 300+30x40
+    alert_rule_test:
+      - { eval_time: 35m, alertname: WeirInstancesDisagree }
+      - eval_time: 75m
+        alertname: WeirInstancesDisagree
+        exp_alerts:
+          - exp_labels: { job: weir, severity: warning }
+            exp_annotations:
+              summary: Instances have different secrets or slots, so each group admits the whole quota.
+              runbook: docs/operations.md#weirinstancesdisagree

@@ -59,3 +59,52 @@ groups:
         annotations:
           summary: A changed config was refused, or needs a restart, so it is not all in force.
           runbook: docs/operations.md#weirreloadfailed
+
+      # Every gateway has this gauge, so it says which jobs had one in the last day.
+      - alert: WeirGatewaysGone
+        expr: |
+          count by (job) (last_over_time(weir_reload_failed[1d]))
+            unless count by (job) (weir_reload_failed)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No gateway of the job {{ $labels.job }} answers.
+          runbook: docs/operations.md#weirgatewaysgone
+
+      # A counter appears with its first count, which is no increase. Hence the second half.
+      - alert: WeirRedisLostData
+        expr: |
+          count by (job) (
+            increase(weir_redis_errors_total{kind="data_lost"}[15m]) > 0
+              or (
+                weir_redis_errors_total{kind="data_lost"}
+                  unless last_over_time(weir_redis_errors_total{kind="data_lost"}[1h] offset 15m)
+              )
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Redis has lost data. Counts that no instance remembered have started again.
+          runbook: docs/operations.md#weirredislostdata
+
+      - alert: WeirCostsUnread
+        expr: |
+          sum by (job, limit) (rate(weir_costs_unread_total[15m]))
+            / sum by (job, limit) (rate(weir_decisions_total{outcome="allowed"}[15m])) > 0.05
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests under {{ $labels.limit }} pay only their estimate."
+          runbook: docs/operations.md#weircostsunread
+
+      # A rotation of the secret is over sooner.
+      - alert: WeirInstancesDisagree
+        expr: sum by (job) (increase(weir_redis_errors_total{kind="mismatch"}[5m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Instances have different secrets or slots, so each group admits the whole quota.
+          runbook: docs/operations.md#weirinstancesdisagree

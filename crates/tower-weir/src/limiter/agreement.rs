@@ -18,7 +18,7 @@ use crate::{
     error::Fault,
     store::{
         Digest,
-        scripts::fingerprints::{self, Occasion},
+        scripts::fingerprints::{self, Occasion, Reply},
     },
 };
 
@@ -86,7 +86,11 @@ impl Agreement {
         let own = redis.keys().fingerprint();
         let script = fingerprints::exchange(&own, occasion, redis.redis_time());
         let Ok(reply) = redis.run_script(script).await else { return };
-        let Some((time, seen)) = fingerprints::parse(&reply) else { return };
+        let Some(Reply { time, was_empty, seen }) = fingerprints::parse(&reply) else { return };
+        // This is how a loss shows when no count was worth remembering.
+        if was_empty && read.is_some_and(|read| time < read + fingerprints::KEPT) {
+            redis.cache().note_loss(redis.now());
+        }
         self.last.lock().read = Some(time);
         // Instances that serve seldom are never in use at one moment, but they take turns.
         let since = read.unwrap_or(time).min(time - IN_USE);
@@ -115,7 +119,7 @@ impl Agreement {
         let script = fingerprints::exchange(&own, Occasion::Reading, redis.redis_time());
         let read = redis.command("script", async { redis.run_script(script).await });
         let reply = read.await.unwrap_or_default();
-        let (_, seen) = fingerprints::parse(&reply).unwrap_or_default();
+        let seen = fingerprints::parse(&reply).unwrap_or_default().seen;
         let latest = seen.iter().map(|(_, at)| *at).max().unwrap_or_default();
         let matter = (bucket.identity.given_digest().is_none(), touches == Touches::Bucket);
         let in_use = seen.iter().filter(|(_, at)| *at + IN_USE > latest);

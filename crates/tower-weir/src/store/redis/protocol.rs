@@ -218,6 +218,9 @@ impl BucketProtocol {
                 tracing::warn!(node = %arrival.from, "{message}");
             }
         };
+        if notes.was_lost() {
+            telemetry::redis_error(Fault::DataLost);
+        }
         if notes.is_foreign() {
             report(0, "replaced a value that is not a bucket; does something else use the prefix?");
         }

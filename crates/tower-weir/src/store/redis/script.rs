@@ -87,6 +87,7 @@ const HAS_MARKS: u8 = 4;
 const NO_GRANT: u8 = 8;
 const PAST_DEADLINE: u8 = 16;
 const LATER_FORMAT: u8 = 32;
+const WAS_LOST: u8 = 64;
 
 const STORED_FORMAT: u8 = 0xB2;
 
@@ -281,6 +282,11 @@ impl Notes {
     /// A key holds a later format. It was left alone, and the group did nothing.
     pub(super) fn is_of_a_later_format(self) -> bool {
         self.0 & LATER_FORMAT != 0
+    }
+
+    /// A restore found tokens that Redis had forgotten.
+    pub(super) fn was_lost(self) -> bool {
+        self.0 & WAS_LOST != 0
     }
 
     /// The user may not run a command that places need, so the entry did nothing.

@@ -1,10 +1,12 @@
--- Gives the time and the fingerprints, after noting the caller's. fingerprints.rs describes the key.
+-- Gives the time, how many fingerprints it found, and all of them after noting the caller's.
+-- fingerprints.rs describes the key.
 
 local own, occasion, kept = ARGV[2], ARGV[3], ARGV[4]
 local MOST = 8
 local now, lines = digits(clock()), {}
 
 for line in (redis.call('MGET', KEYS[2])[1] or ''):gmatch('[%w_/-]+ %d+') do lines[#lines + 1] = line end
+local found = #lines
 if occasion == 'serving' or (occasion == 'starting' and #lines == 0) then
   local new = { own .. ' ' .. now }
   for _, line in ipairs(lines) do
@@ -13,4 +15,4 @@ if occasion == 'serving' or (occasion == 'starting' and #lines == 0) then
   lines = new
   redis.call('SET', KEYS[2], table.concat(lines, '\n'), 'PX', kept)
 end
-return { now, unpack(lines) }
+return { now, tostring(found), unpack(lines) }

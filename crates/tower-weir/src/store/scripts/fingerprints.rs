@@ -13,7 +13,7 @@ static EXCHANGE: Code =
     Code::new(concat!(include_str!("clock.lua"), include_str!("fingerprints.lua")));
 
 /// Longer than a fleet is ever idle.
-const KEPT: Micros = Micros::DAY.times(35);
+pub(crate) const KEPT: Micros = Micros::DAY.times(35);
 
 /// Whether the caller's own fingerprint is noted.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,10 +34,17 @@ pub(crate) fn exchange(own: &str, occasion: Occasion, time: Timestamp) -> Script
     Script { code: &EXCHANGE, digest: Digest::FLEET, names: vec!["~fingerprints".to_owned()], args }
 }
 
-/// Redis's time, and each fingerprint with when it last served.
-pub(crate) fn parse(reply: &[String]) -> Option<(Timestamp, Vec<(&str, Timestamp)>)> {
-    let (time, lines) = reply.split_first()?;
+#[derive(Default)]
+pub(crate) struct Reply<'a> {
+    pub(crate) time: Timestamp,
+    pub(crate) was_empty: bool,
+    /// Each fingerprint, with when it last served.
+    pub(crate) seen: Vec<(&'a str, Timestamp)>,
+}
+
+pub(crate) fn parse(reply: &[String]) -> Option<Reply<'_>> {
+    let [time, found, lines @ ..] = reply else { return None };
     let lines = lines.iter().filter_map(|line| line.split_once(' '));
     let seen = lines.filter_map(|(fingerprint, at)| Some((fingerprint, parse_time(at)?)));
-    Some((parse_time(time)?, seen.collect()))
+    Some(Reply { time: parse_time(time)?, was_empty: found == "0", seen: seen.collect() })
 }

@@ -4,7 +4,7 @@ local TAKE, CHARGE, WAIT, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE = 0, 1, 
 local ARGUMENTS =
   { [WAIT] = '<d', [REPORT] = '<ddd', [REFUND] = '<ddd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, PLACES = 1, 2, 4, 8, 16, 128 -- an entry's flags
-local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT = 2, 4, 16, 32 -- notes in the reply
+local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST = 2, 4, 16, 32, 64 -- notes in the reply
 local MOST_COUNTS = 4
 
 local function has(flags, flag) return flags % (2 * flag) >= flag end
@@ -258,6 +258,7 @@ local function run(index, position, times)
   if bucket.marks and (action == RESET or action == RESTORE) then count = current_count(bucket, op) end
   local is_of_another_type = must_save and not has(note, LATER_FORMAT) and save(bucket, op.key, value)
   if (is_of_another_type or is_old_foreign) and not has(note, FOREIGN) then note = note + FOREIGN end
+  if op.was_lost then note = note + WAS_LOST end
   return reply_for(bucket, count, note, times) .. rest, last, position, times
 end
 

@@ -72,6 +72,7 @@ local function restore_count(bucket, count, op, written, used, credit, at, rate,
   local replaced, replaced_credit = refilled(gap.used, gap.credit, gap.at, count.rate, op)
   if reset_at > gap.from then replaced, gap.refunded = max(replaced - gap.refunded, 0), 0 end
   add(count, used - replaced, credit - replaced_credit, op.period)
+  op.was_lost = used > replaced
   gap.from, gap.used, gap.credit, gap.at = written, used, credit, now
   count.ends_ms = max(count.ends_ms, kept_ms)
   -- Without this record, the time before the count was made would be a gap again.
