@@ -11,6 +11,8 @@ static_resources:
                 stat_prefix: app
                 # Without it, a client could choose its address with X-Forwarded-For.
                 use_remote_address: true
+                # Behind balancers that add to that header, say how many.
+                xff_num_trusted_hops: 0
                 route_config:
                   virtual_hosts:
                     - name: app

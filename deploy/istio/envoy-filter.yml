@@ -3,6 +3,7 @@ kind: EnvoyFilter
 metadata:
   name: weir-gateway
 spec:
+  # As istioctl labels the ingress gateway.
   workloadSelector:
     labels: { istio: ingressgateway }
   configPatches:
@@ -41,3 +42,13 @@ spec:
         value:
           rate_limits:
             - actions: [remote_address: {}]
+---
+# The same for the label that Helm gives it. kustomization.yml copies the patches here.
+apiVersion: networking.istio.io/v1alpha3
+kind: EnvoyFilter
+metadata:
+  name: weir-gateway-helm
+spec:
+  workloadSelector:
+    labels: { istio: ingress }
+  configPatches: []

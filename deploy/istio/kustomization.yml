@@ -31,3 +31,9 @@ patches:
       - op: replace
         path: /spec/ports
         value: [{ name: grpc, port: 8081, targetPort: grpc }]
+
+replacements:
+  - source: { kind: EnvoyFilter, name: weir-gateway, fieldPath: spec.configPatches }
+    targets:
+      - select: { kind: EnvoyFilter, name: weir-gateway-helm }
+        fieldPaths: [spec.configPatches]

@@ -85,8 +85,14 @@ async fn a_websocket_passes() {
 #[tokio::test]
 async fn what_a_client_says_of_itself_reaches_nobody() {
     let site = site().await;
-    let claims =
-        ["x-real-ip", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-port"];
+    let claims = [
+        "x-real-ip",
+        "forwarded",
+        "x-forwarded-for",
+        "x-forwarded-host",
+        "x-forwarded-port",
+        "x-plan",
+    ];
     let request = client().get(site.nginx.url() + "headers");
     let request = claims.iter().fold(request, |request, name| request.header(*name, "192.0.2.9"));
     let seen = request.send().await.unwrap().text().await.unwrap();

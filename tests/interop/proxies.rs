@@ -1,6 +1,7 @@
 //! The shipped configs of the proxies that ask for a verdict, each in front of two instances.
 //!
-//! Only addresses are changed, and the limit, to ten requests that do not come back.
+//! Addresses are changed, and the limit, to ten requests that do not come back. nginx gets two
+//! settings that its users often add.
 
 use std::{
     fs,
@@ -11,10 +12,16 @@ use std::{
 
 use axum::{Router, routing::any};
 use bytes::Bytes;
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use weir_testkit::{Port, Server, eventually, in_three_tries};
 
 use crate::{program::Program, support::*};
+
+/// More settings of the limit, which a forged header could turn to its use.
+const WAYS_AROUND: &str = "plan_from = 'header:x-plan'
+plans = { pro = { rate = '1000/s' } }
+when = { paths = ['/a*'], methods = ['POST'], hosts = ['127.0.0.1'] }
+";
 
 struct Site {
     proxy: Program,
@@ -30,7 +37,9 @@ enum Timing {
 }
 
 fn shipped(path: &str) -> String {
-    fs::read_to_string(root().join("deploy").join(path)).unwrap()
+    fs::read_to_string(root().join("deploy").join(path))
+        .unwrap()
+        .replace("192.0.2.254", "127.0.0.4")
 }
 
 #[track_caller]
@@ -43,8 +52,8 @@ fn changed(text: String, changes: &[(&str, &str)]) -> String {
 
 /// The port of an app that answers with the length of the body.
 async fn app() -> String {
-    let line =
-        upstream(Router::new().fallback(any(async |body: Bytes| body.len().to_string()))).await;
+    let app = Router::new().route("/a/forbidden", any(async || StatusCode::FORBIDDEN));
+    let line = upstream(app.fallback(any(async |body: Bytes| body.len().to_string()))).await;
     line.rsplit(':').next().unwrap().trim_end_matches(['\'', '\n']).to_owned()
 }
 
@@ -57,10 +66,10 @@ fn instance(proxy: &str, redis: &Server, timing: Timing) -> Gateway {
     let limit = [("10/s", "1/h"), (" 20\n", " 10\n")];
     match proxy {
         "envoy" => Gateway::envoy(&changed(shipped("envoy/rules.yaml"), &limit), &flags),
-        _ => Gateway::start_with(
-            Some(&changed(shipped(&format!("{proxy}/weir.toml")), &limit)),
-            &flags,
-        ),
+        _ => {
+            let config = changed(shipped(&format!("{proxy}/weir.toml")), &limit) + WAYS_AROUND;
+            Gateway::start_with(Some(&config), &flags)
+        }
     }
 }
 
@@ -82,7 +91,13 @@ async fn site(name: &str, timing: Timing) -> Site {
         "nginx" => Program::nginx(|port| {
             changed(
                 ports(shipped("nginx/nginx.conf").replace(":3000;", ":3000 ;"), ":", " "),
-                &[("listen 8000", &format!("listen {}", port.address()))],
+                &[
+                    ("listen 8000", &format!("listen {}", port.address())),
+                    (
+                        "error_page",
+                        "client_max_body_size 50m; proxy_intercept_errors on; error_page",
+                    ),
+                ],
             )
         }),
         "traefik" => {
@@ -96,11 +111,14 @@ async fn site(name: &str, timing: Timing) -> Site {
             Program::beside(&[("traefik.yml", &settings), ("routes.yml", &routes)], command, port)
         }
         "caddy" => {
-            let site = format!("{{\nadmin off\n}}\n:{} {{\nbind 127.0.0.1", port.number());
+            let site = format!(":{} {{\nbind 127.0.0.1", port.number());
             let config = ports(shipped("caddy/Caddyfile").replace(":3000\n", ":3000 \n"), ":", " ");
             command.arg("run");
             Program::beside(
-                &[("Caddyfile", &changed(config, &[(":8000 {", &site)]))],
+                &[(
+                    "Caddyfile",
+                    &changed(config, &[(":8000 {", &site), ("servers {", "admin off\nservers {")]),
+                )],
                 command,
                 port,
             )
@@ -178,6 +196,7 @@ async fn holds_one_budget_against_forgery(name: &str) {
         ("x-forwarded-method", "GET"),
         ("x-forwarded-host", "other"),
         ("x-original-uri", "/other"),
+        ("x-plan", "pro"),
         ("connection", "x-forwarded-for"),
         ("content-type", "application/grpc"),
         ("content-type", "application/connect+json"),
@@ -233,6 +252,39 @@ async fn a_blocked_client_keeps_its_403_behind_nginx() {
     let block = format!("block per-client 127.0.0.2 --for 1h --redis {}", site.redis.url());
     assert_eq!(site.instances[0].command(&block).0, 0);
     eventually("it is blocked", async || site.statuses(2, 2).await == [403; 2]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nginx_passes_a_large_upload_and_the_app_s_own_403() {
+    let site = site("nginx", Timing::Patient).await;
+    let upload = site.request(2, "").body(vec![0; 2_000_000]).send().await.unwrap();
+    assert_eq!(upload.text().await.unwrap(), "2000000");
+    let client = Client::builder().no_proxy().build().unwrap();
+    assert_eq!(status(client.post(site.proxy.url() + "a/forbidden")).await, 403);
+}
+
+/// The test is the balancer, at 127.0.0.4. It passes on what its clients send.
+#[tokio::test(flavor = "multi_thread")]
+async fn behind_a_balancer_each_client_has_its_bucket_and_cannot_leave_it() {
+    for name in ["nginx", "traefik", "caddy"] {
+        let site = site(name, Timing::Patient).await;
+        let from = |hops: &str| site.request(4, "").header("x-forwarded-for", hops);
+        for client in ["192.0.2.1", "192.0.2.2"] {
+            for expected in [vec![200; 10], vec![429]].concat() {
+                assert_eq!(status(from(client)).await, expected, "{name}: {client}");
+            }
+        }
+        assert_eq!(status(from("192.0.2.9, 192.0.2.1")).await, 429, "{name}");
+        for (header, value) in [
+            ("x-forwarded-uri", "/other"),
+            ("x-forwarded-method", "GET"),
+            ("x-forwarded-host", "other"),
+            ("x-plan", "pro"),
+        ] {
+            let forged = from("192.0.2.1").header(header, value);
+            assert_eq!(status(forged).await, 429, "{name}: {header}");
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
