@@ -138,7 +138,8 @@ impl Limiter {
 
     #[inline]
     async fn decide(&self, checks: Checks) -> DecisionList {
-        match checks.iter().any(may_wait_for_a_place) {
+        let may_wait = checks.iter().any(may_wait_for_a_place);
+        match may_wait {
             true => Box::pin(self.wait_for_places(checks)).await,
             false => self.decide_once(checks).await,
         }

@@ -15,6 +15,11 @@ pub(crate) fn may_wait_for_a_place(check: &Check) -> bool {
     check.may_wait() && check.bucket.quota.is_concurrent()
 }
 
+fn is_worth_another_try(decisions: &[Decision]) -> bool {
+    let mut denials = decisions.iter().filter(|decision| decision.denies()).peekable();
+    denials.peek().is_some() && denials.all(Decision::is_tried_again)
+}
+
 impl Limiter {
     pub(crate) async fn wait_for_places(&self, mut checks: Checks) -> DecisionList {
         let (started, mut pause) = (self.core.clock.now(), FIRST_PAUSE);
@@ -28,8 +33,7 @@ impl Limiter {
                 check.is_tried_again = left > Micros::ZERO;
             }
             let decisions = self.decide_once(checks.clone()).await;
-            let mut denials = decisions.iter().filter(|decision| decision.denies()).peekable();
-            if denials.peek().is_none() || !denials.all(Decision::is_tried_again) {
+            if !is_worth_another_try(&decisions) {
                 return decisions;
             }
             sleep(pause.min(left).to_duration()).await;
