@@ -36,8 +36,7 @@ impl Limiter {
         core.backend.settle("charge", core.client(bucket), bucket).await;
     }
 
-    /// Gives a decision's tokens back, without waiting. A program that is about to
-    /// exit must [`flush`](Self::flush) for it to reach Redis.
+    /// Gives a decision's tokens back, without waiting.
     ///
     /// It does nothing for a denial, a second time, or once the bucket has had
     /// the time to refill from empty.

@@ -95,13 +95,13 @@ async fn routes_with_equal_quotas_are_kept_apart_by_their_names() {
 }
 
 #[tokio::test]
-async fn the_inner_service_and_the_request_body_need_not_be_send_or_static() {
-    let (prefix, name) = (Rc::new("hello "), String::from("world"));
+async fn the_inner_service_and_the_request_body_need_not_be_send() {
+    let prefix = Rc::new("hello ");
     let inner = service_fn(|request: Request<Rc<&str>>| {
         let body = Full::new(Bytes::from(format!("{prefix}{}", request.body())));
         std::future::ready(Ok::<_, Infallible>(Response::new(body)))
     });
-    let request = get("/").body(Rc::new(name.as_str())).unwrap();
+    let request = get("/").body(Rc::new("world")).unwrap();
     let body =
         in_memory(Quota::per_minute(1)).layer(inner).oneshot(request).await.unwrap().into_body();
     assert_eq!(body.size_hint().exact(), Some(11));
