@@ -20,7 +20,7 @@ use super::{
         refresh,
         rulebook::Rulebook,
     },
-    usage::{publisher::Publisher, tally::Tally},
+    usage::{estimates::OpenEstimates, publisher::Publisher, tally::Tally},
 };
 use crate::{
     bucket::{Micros, Timestamp},
@@ -39,6 +39,7 @@ pub(crate) struct Records {
     pub(crate) rulebook: Arc<Rulebook>,
     pub(crate) denial_counts: Arc<DenialCounts>,
     pub(crate) tally: Tally,
+    pub(crate) estimates: OpenEstimates,
     /// Tells the writing loop that something has come due.
     wake: Arc<Notify>,
 }
@@ -53,6 +54,7 @@ impl Records {
             rulebook: Arc::default(),
             denial_counts: Arc::new(DenialCounts::new(capacity, wake.clone())),
             tally: Tally::default(),
+            estimates: OpenEstimates::default(),
             wake,
         }
     }

@@ -15,7 +15,6 @@ use super::{
     exit,
     outbox::table::Outbox,
     redis_backend::RedisBackend,
-    usage::estimates::OpenEstimates,
     waiting::{expected::Expected, room::WaitingRoom},
 };
 use crate::{
@@ -44,7 +43,6 @@ pub(crate) struct Core {
     pub(crate) ids: ClientIds,
     pub(crate) waiting_room: WaitingRoom,
     pub(crate) expected: Arc<Expected>,
-    pub(crate) estimates: OpenEstimates,
     pub(crate) bare_quotas: BareQuotas,
     /// For each limit of a layer, by its name's hash: whether it is concurrent, and its cost.
     pub(crate) limits: Mutex<HashMap<u128, (bool, u64)>>,
@@ -80,7 +78,6 @@ impl Core {
             ids,
             waiting_room: WaitingRoom::new(max_waiters),
             expected: Arc::default(),
-            estimates: OpenEstimates::default(),
             limits: Mutex::default(),
         }
     }

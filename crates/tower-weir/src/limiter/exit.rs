@@ -8,6 +8,7 @@ use std::{sync::Arc, thread, time::Duration};
 use tokio::{runtime::Builder, time::timeout};
 
 use super::{
+    backend::Backend,
     background::{self, Records},
     redis_backend::RedisBackend,
 };
@@ -16,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Blocks, but only if something is unsent and Redis may take it.
 pub(super) fn flush_blocking(redis: &Arc<RedisBackend>, records: &Records) {
-    if background::is_flushed(redis, records) || redis.board().is_all_down() {
+    if background::is_flushed(redis, records) {
         return;
     }
     let Some(_alone) = redis.lock_exit() else { return };
@@ -29,7 +30,12 @@ pub(super) fn flush_blocking(redis: &Arc<RedisBackend>, records: &Records) {
         // Without waiting for a DNS look-up that hangs.
         runtime.shutdown_background();
     };
-    thread::scope(|scope| _ = thread::Builder::new().spawn_scoped(scope, flush));
+    if !redis.board().is_all_down() {
+        thread::scope(|scope| _ = thread::Builder::new().spawn_scoped(scope, flush));
+    }
+    if !background::is_flushed(redis, records) {
+        tracing::warn!("the limiter is stopping, and Redis has not taken its last writes");
+    }
 }
 
 /// Lives as long as the loops do.
@@ -49,6 +55,9 @@ impl Drop for OnShutdown<'_> {
     fn drop(&mut self) {
         // Otherwise the loops have been replaced, and the new ones send it.
         if self.redis.starts() == self.start {
+            // Their own tasks may be dropped after this one, and then nothing would send it.
+            let backend = Backend::Redis(self.redis.clone());
+            self.records.estimates.settle_all(&backend, self.redis.now());
             flush_blocking(self.redis, self.records);
         }
     }

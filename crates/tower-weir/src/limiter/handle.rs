@@ -227,7 +227,7 @@ impl Limiter {
     ///
     /// If something is still unsent after `within`. The limiter goes on trying.
     pub async fn flush(&self, within: Duration) -> Result<(), StoreError> {
-        self.core.estimates.settle_all(&self.core.backend, self.core.clock.now());
+        self.core.records.estimates.settle_all(&self.core.backend, self.core.clock.now());
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
         redis.start()?;
         let (started, records) = (Instant::now(), &self.core.records);

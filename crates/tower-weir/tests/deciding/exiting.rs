@@ -102,3 +102,19 @@ async fn what_is_unsent_reaches_redis_though_a_program_does_not_flush() {
     }
     assert_eq!(used(&ready(patient(cluster.url())).await, &bucket).await, 21);
 }
+
+#[tokio::test]
+async fn a_place_is_free_for_the_next_run_though_a_program_does_not_flush() {
+    let (cluster, place) = (Cluster::start(), bucket("a", tower_weir::Quota::concurrent(1)));
+    for is_static in [false, true, false] {
+        let (url, place) = (cluster.url(), place.clone());
+        as_a_process(async move || {
+            let limiter = ready(patient(url)).await;
+            assert!(limiter.check(&place, 1).await.is_allowed());
+            if is_static {
+                std::mem::forget(limiter);
+            }
+        })
+        .await;
+    }
+}

@@ -74,6 +74,8 @@ struct State {
     last_holder: u64,
     /// Holders that have left, and that Redis has yet to be sent.
     departures: VecDeque<Lease>,
+    /// Those that are on their way, by holder. The task that waits for them may be dropped.
+    departing: BTreeMap<u64, Lease>,
     /// Those that it has been sent. An older state of Redis would have their leases.
     departed: VecDeque<Lease>,
 }
@@ -85,6 +87,7 @@ impl Holders {
             rooms: BTreeMap::new(),
             last_holder: first,
             departures: VecDeque::new(),
+            departing: BTreeMap::new(),
             departed: VecDeque::new(),
         };
         let others = Others::new(capacity);
@@ -197,7 +200,8 @@ impl Holders {
     }
 
     pub(crate) fn has_departures(&self) -> bool {
-        !self.state.lock().departures.is_empty()
+        let state = self.state.lock();
+        !state.departures.is_empty() || !state.departing.is_empty()
     }
 
     /// Up to `most` leases that are due, the longest overdue first. They are then taken as renewed.
@@ -232,10 +236,20 @@ impl Holders {
 
     /// Has every lease renewed, and every departure sent again.
     pub(super) fn repeat_all(&self, now: Timestamp) {
-        let State { rooms, departures, departed, .. } = &mut *self.state.lock();
+        let State { rooms, departures, departing, departed, .. } = &mut *self.state.lock();
         let holders = rooms.values_mut().flat_map(|room| room.holders.values_mut());
         holders.for_each(|holder| holder.renew_by(now));
-        departed.drain(..).for_each(|lease| self.push_bounded(departures, lease));
+        let sent = departed.drain(..).chain(std::mem::take(departing).into_values());
+        sent.for_each(|lease| self.push_bounded(departures, lease));
+    }
+
+    pub(super) fn note_departing(&self, leases: &[Lease]) {
+        self.state.lock().departing.extend(leases.iter().map(|it| (it.holder, it.clone())));
+    }
+
+    /// Ends [that](Self::note_departing), whatever the answer was.
+    pub(super) fn note_word_of_departure(&self, holder: u64) {
+        self.state.lock().departing.remove(&holder);
     }
 
     pub(super) fn queue_departure(&self, lease: Lease) {

@@ -77,11 +77,14 @@ fn send(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, leases: Vec<Lease>, s
         return;
     }
     let _ = redis.start();
+    if step == Move::Leave {
+        holders.note_departing(&leases);
+    }
     let tickets = redis.submit_patiently(leases.iter().map(|lease| lease.group(step)).collect());
     let (backend, holders) = (redis.clone(), holders.clone());
     redis.in_background(async move {
         for (lease, ticket) in leases.into_iter().zip(tickets) {
-            let word = ticket.await.final_word().await;
+            let (word, holder) = (ticket.await.final_word().await, lease.holder);
             match (step, word.error()) {
                 (Move::Leave, None) => holders.note_departed(lease),
                 // Asking again would not help.
@@ -97,6 +100,9 @@ fn send(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, leases: Vec<Lease>, s
                         leave_if_gone(&backend, &holders, lease);
                     }
                 }
+            }
+            if step == Move::Leave {
+                holders.note_word_of_departure(holder);
             }
         }
     });

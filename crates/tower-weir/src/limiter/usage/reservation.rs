@@ -44,7 +44,7 @@ impl Limiter {
     /// ```
     pub fn reservation(&self, decision: &Decision) -> Reservation {
         let estimate = decision.taken().map(|(check, outcome, taken)| {
-            self.core.estimates.open(Estimate {
+            self.core.records.estimates.open(Estimate {
                 client: self.core.client(&check.bucket),
                 check: check.clone(),
                 outcome: *outcome,
@@ -70,7 +70,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         if let Some(estimate) = &self.estimate {
             estimate.settle(&self.core.backend, self.core.clock.now());
-            self.core.estimates.close(estimate);
+            self.core.records.estimates.close(estimate);
         }
     }
 }
