@@ -16,14 +16,12 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(limiter: Limiter, policy: Policy) -> Self {
-        announce(&policy, &limiter);
         let mut bare_name = None;
         let rules = ArcSwap::new(named(policy, &limiter, &mut bare_name));
         Self { limiter, rules, bare_name: Mutex::new(bare_name) }
     }
 
     pub(super) fn replace(&self, policy: Policy) {
-        announce(&policy, &self.limiter);
         let mut bare_name = self.bare_name.lock();
         self.rules.store(named(policy, &self.limiter, &mut bare_name));
     }
@@ -42,11 +40,17 @@ fn announce(policy: &Policy, limiter: &Limiter) {
     }
 }
 
-/// Gives a bare quota the name that it has on this limiter.
+/// Gives a bare quota the name that it has on this limiter, and announces the result.
 fn named(policy: Policy, limiter: &Limiter, held: &mut Option<BareName>) -> Arc<Rules> {
-    let Some(quota) = policy.0.unnamed else { return policy.0 };
-    let name = limiter.core.bare_quotas.name(quota, held.take());
-    Policy::of_quota(held.insert(name), quota).0
+    let policy = match policy.0.unnamed {
+        Some(quota) => {
+            let name = limiter.core.bare_quotas.name(quota, held.take());
+            Policy::of_quota(held.insert(name), quota)
+        }
+        None => policy,
+    };
+    announce(&policy, limiter);
+    policy.0
 }
 
 impl fmt::Debug for Gate {

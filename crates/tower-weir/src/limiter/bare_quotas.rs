@@ -78,7 +78,11 @@ impl BareQuotas {
     }
 
     /// The name that clients see as `name`, if it is a bare quota's.
+    #[inline]
     pub(crate) fn find(&self, name: &Name) -> Option<Name> {
+        if !name.as_str().starts_with(DEFAULT_NAME) || name.is_stored_apart() {
+            return None;
+        }
         let names = self.names.lock();
         names.iter().map(|(_, known)| &**known).find(|known| *known == name).cloned()
     }

@@ -88,12 +88,20 @@ impl Core {
     }
 
     /// The same bucket. If it is named by a digest, with the identity that this process
-    /// knows it by, if any. If it has the name of a layer's bare quota, it is that layer's.
+    /// knows it by, if any.
     pub(crate) fn identified(&self, bucket: &Bucket) -> Bucket {
         let known = |digest| self.records.tally.identity_of(digest, &bucket.name, &self.keys);
         let identity = bucket.identity.given_digest().and_then(known).unwrap_or(bucket.identity);
-        let bare = self.bare_quotas.find(&bucket.name).filter(|_| !bucket.name.is_stored_apart());
-        Bucket { identity, name: bare.unwrap_or_else(|| bucket.name.clone()), ..bucket.clone() }
+        self.named_here(Bucket { identity, ..bucket.clone() })
+    }
+
+    /// A bucket that has the name of a layer's bare quota is that layer's.
+    #[inline]
+    pub(crate) fn named_here(&self, mut bucket: Bucket) -> Bucket {
+        if let Some(name) = self.bare_quotas.find(&bucket.name) {
+            bucket.name = name;
+        }
+        bucket
     }
 
     /// The same, with the quota of its override if it has one.

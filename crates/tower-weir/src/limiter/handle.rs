@@ -73,7 +73,8 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn check(&self, bucket: &Bucket, cost: u64) -> Decision {
-        let undecided = match decide_at_once(&self.core, Check::new(bucket.clone(), cost)) {
+        let bucket = self.core.named_here(bucket.clone());
+        let undecided = match decide_at_once(&self.core, Check::new(bucket, cost)) {
             ControlFlow::Break(decision) => return decision,
             ControlFlow::Continue(undecided) => undecided,
         };
@@ -109,7 +110,9 @@ impl Limiter {
         &self,
         checks: impl IntoIterator<Item = Check>,
     ) -> impl Future<Output = Verdict> + Send {
-        let checks = checks.into_iter().collect();
+        let named_here =
+            |check: Check| Check { bucket: self.core.named_here(check.bucket), ..check };
+        let checks = checks.into_iter().map(named_here).collect();
         async move { Verdict(self.decide(checks).await) }
     }
 
@@ -132,7 +135,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn acquire(&self, bucket: &Bucket, cost: u64, max_wait: Duration) -> Decision {
-        let check = Check::new(bucket.clone(), cost).max_wait(max_wait);
+        let check = Check::new(self.core.named_here(bucket.clone()), cost).max_wait(max_wait);
         self.decide(smallvec![check]).await.swap_remove(0)
     }
 

@@ -168,9 +168,18 @@ impl Keys {
     #[inline]
     pub(super) fn write_bucket(&self, digest: &Digest, name: &Name, key: &mut Vec<u8>) {
         self.write(digest, name.stored(), key);
-        if !self.program.is_empty() && name.stored().starts_with(OF_A_BARE_QUOTA) {
+        if self.names_the_program(name) {
             key.extend_from_slice(self.program.as_bytes());
         }
+    }
+
+    fn names_the_program(&self, name: &Name) -> bool {
+        !self.program.is_empty() && name.stored().starts_with(OF_A_BARE_QUOTA)
+    }
+
+    /// Whether a bucket's key has more than its limit's name, which is what format 1 used.
+    pub(super) fn has_moved(&self, name: &Name) -> bool {
+        name.is_stored_apart() || self.names_the_program(name)
     }
 
     /// The key that is only there for a proxy to route by.

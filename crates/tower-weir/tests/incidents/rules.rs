@@ -256,3 +256,17 @@ async fn an_override_that_a_layers_limit_could_not_have_is_refused() {
     assert!(limiter.rules().is_empty());
     assert!(set(stock(500)).await.is_ok());
 }
+
+#[tokio::test]
+async fn the_name_default_means_the_first_bare_quota_in_every_call() {
+    use tower_weir::{Bucket, Identity, Limiter, Quota, RateLimitLayer};
+
+    let limiter = Limiter::in_memory();
+    let _layers =
+        [stock(10), Quota::concurrent(5)].map(|it| RateLimitLayer::new(limiter.clone(), it));
+    let default = |quota| Bucket::new("default", Identity::new("a"), quota).unwrap();
+    limiter.charge(&default(stock(10)), 10).await;
+    assert!(!limiter.check(&default(stock(10)), 1).await.is_allowed());
+    assert!(limiter.set_override(&default(Quota::concurrent(9)), HOUR).await.is_err());
+    assert!(limiter.set_override(&default(stock(20)), HOUR).await.is_ok());
+}

@@ -17,6 +17,7 @@ on_each_deployment!(
     a_month_that_is_refunded_to_zero_is_not_imported_again,
     a_month_that_is_reset_is_not_imported_again,
     a_count_that_is_now_stored_under_another_name_is_imported_once,
+    a_bare_quota_s_count_is_imported_under_the_executable_s_name,
     without_importing_old_counts_are_not_looked_for_and_new_ones_are_shared,
 );
 
@@ -150,4 +151,13 @@ async fn a_count_that_is_now_stored_under_another_name_is_imported_once(redis: D
     assert_eq!(admitted(&limiter, &month, 210).await, 199);
     limiter.reset(&month).await.unwrap();
     assert_starts_from_zero(&redis, &limiter, &month).await;
+}
+
+async fn a_bare_quota_s_count_is_imported_under_the_executable_s_name(redis: Deployment) {
+    let (month, key) = old_month(&redis);
+    let name = "default:1000-per-30d";
+    let renamed = key.replace(&format!(":{}", month.name()), &format!(":{name}"));
+    redis.node_of(key).query::<()>(&["RENAME", key, &renamed]);
+    let bare = Bucket::new(name, month.identity(), MONTH).unwrap();
+    assert_eq!(stored_count(&redis, &bare).await, 800);
 }

@@ -188,7 +188,7 @@ impl BucketProtocol {
         let groups = || run.folds.iter().map(|fold| &fold.leader(jobs).call.group);
         let names =
             || groups().flat_map(|group| group.entries.iter().map(move |it| (group, &it.0)));
-        if self.keys.imports() && names().any(|(_, name)| name.is_stored_apart()) {
+        if self.keys.imports() && names().any(|(_, name)| self.keys.has_moved(name)) {
             for (group, name) in names() {
                 self.keys.write(&group.digest, name.as_str(), key);
                 command.arg(key.as_slice());
