@@ -71,6 +71,14 @@ impl Agreement {
         }
     }
 
+    /// For a program that may end before its first [`tick`](Self::tick).
+    pub(super) async fn flush(&self, redis: &RedisBackend, was_asked: bool) {
+        if was_asked || self.last.lock().has_served {
+            self.is_instance.store(true, Relaxed);
+            self.compare(redis).await;
+        }
+    }
+
     /// Notes this process's fingerprint, and puts any other that is in use into the health.
     pub(super) async fn compare(&self, redis: &RedisBackend) {
         if !redis.is_reachable(&Digest::FLEET) || redis.is_simulated() {

@@ -237,8 +237,9 @@ impl Limiter {
         let send =
             timeout(within, background::flush(redis, records)).instrument(redis_span("flush"));
         let publish = timeout(within, publisher::publish(&records.tally, redis));
-        let (sent, ..) =
-            tokio::join!(biased; send, publish, timeout(within, records.instances.leave(redis)));
+        let note = timeout(within, records.agreement.flush(redis, records.instances.was_asked()));
+        let leave = timeout(within, records.instances.leave(redis));
+        let (sent, ..) = tokio::join!(biased; send, publish, note, leave);
         // Redis may have come back meanwhile.
         let _ =
             timeout(within.saturating_sub(started.elapsed()), records.instances.leave(redis)).await;

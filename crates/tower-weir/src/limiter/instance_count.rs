@@ -97,6 +97,11 @@ impl InstanceCount {
         self.was_asked.swap(false, Relaxed)
     }
 
+    /// The same, without starting again.
+    pub(crate) fn was_asked(&self) -> bool {
+        self.was_asked.load(Relaxed)
+    }
+
     pub(crate) fn note_split(&self) {
         raise(&self.has_split);
     }

@@ -64,3 +64,15 @@ async fn an_operators_call_with_other_settings_is_refused_if_it_depends_on_them(
     gathered.block(&client, HOUR).await.unwrap();
     eventually("it is blocked", async || instance.check(&client, 0).await.is_blocked()).await;
 }
+
+#[tokio::test]
+async fn a_job_that_checks_once_makes_its_new_secret_known() {
+    let (server, client) = (Server::start(), bucket("a", stock(3)));
+    for secret in ["old", "new"] {
+        let job = ready(patient(server.url()).secret(secret)).await;
+        assert!(job.check(&client, 1).await.is_allowed());
+        job.flush(HOUR).await.unwrap();
+    }
+    let operator = ready(patient(server.url()).secret("new")).await;
+    assert_eq!(operator.inspect(&client).await.unwrap().used(), 1);
+}
