@@ -28,7 +28,7 @@ use super::{
     identity::Identity,
     rules::refresh,
     usage::publisher,
-    waiting::places::may_wait_for_a_place,
+    waiting::places::waiting_for_a_place,
 };
 use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
 
@@ -141,10 +141,9 @@ impl Limiter {
 
     #[inline]
     async fn decide(&self, checks: Checks) -> DecisionList {
-        let may_wait = checks.iter().any(may_wait_for_a_place);
-        match may_wait {
-            true => Box::pin(self.wait_for_places(checks)).await,
-            false => self.decide_once(checks).await,
+        match waiting_for_a_place(&checks) {
+            Some(waiting) => Box::pin(self.wait_for_place(checks, waiting)).await,
+            None => self.decide_once(checks).await,
         }
     }
 

@@ -1,7 +1,5 @@
 //! Waiting for a place. Nobody can tell when one will be free, so the checks are made again.
 
-use tokio::time::sleep;
-
 use crate::{
     Decision, Limiter,
     bucket::Micros,
@@ -11,8 +9,11 @@ use crate::{
 const FIRST_PAUSE: Micros = Micros::MILLISECOND.times(5);
 const LONGEST_PAUSE: Micros = Micros::MILLISECOND.times(100);
 
-pub(crate) fn may_wait_for_a_place(check: &Check) -> bool {
-    check.may_wait() && check.bucket.quota.is_concurrent()
+/// Which check waits for a place. Of checks that are made together, only the first with a wait uses it.
+#[inline]
+pub(crate) fn waiting_for_a_place(checks: &[Check]) -> Option<usize> {
+    let first = checks.iter().position(Check::may_wait)?;
+    checks[first].bucket.quota.is_concurrent().then_some(first)
 }
 
 fn is_worth_another_try(decisions: &[Decision]) -> bool {
@@ -21,22 +22,23 @@ fn is_worth_another_try(decisions: &[Decision]) -> bool {
 }
 
 impl Limiter {
-    pub(crate) async fn wait_for_places(&self, mut checks: Checks) -> DecisionList {
-        let (started, mut pause) = (self.core.clock.now(), FIRST_PAUSE);
-        let ends = |check: &Check| started + check.max_wait;
-        let first_end = checks.iter().filter(|check| may_wait_for_a_place(check)).map(ends).min();
-        let is_waiting: Vec<bool> = checks.iter().map(may_wait_for_a_place).collect();
+    pub(crate) async fn wait_for_place(&self, mut checks: Checks, waiting: usize) -> DecisionList {
+        let (core, mut pause) = (&self.core, FIRST_PAUSE);
+        let client = core.client(&checks[waiting].bucket);
+        let mut end = core.clock.now() + checks[waiting].max_wait;
+        for check in &mut checks {
+            check.let_wait(Micros::ZERO);
+        }
         loop {
-            let left = first_end.unwrap_or(started).since(self.core.clock.now());
-            for (check, _) in checks.iter_mut().zip(&is_waiting).filter(|(_, waits)| **waits) {
-                check.let_wait(Micros::ZERO);
-                check.is_tried_again = left > Micros::ZERO;
-            }
+            let left = end.since(core.clock.now());
+            checks[waiting].is_tried_again = left > Micros::ZERO;
             let decisions = self.decide_once(checks.clone()).await;
             if !is_worth_another_try(&decisions) {
                 return decisions;
             }
-            sleep(pause.min(left).to_duration()).await;
+            if !core.waiting_room.wait(client, pause.min(left).to_duration()).await {
+                end = core.clock.now();
+            }
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
