@@ -16,11 +16,15 @@ const MOST_FILES: usize = 100;
 /// An error about what the process was given.
 pub(crate) fn of_input(error: &anyhow::Error) -> String {
     let mut given = String::new();
+    // A directory may be anything else too, such as the path that `explain` is asked about.
+    let mut may_be_rules = false;
     for word in env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()) {
         let value =
             word.split_once('=').filter(|_| word.starts_with("--")).map_or(&*word, |it| it.1);
         let path = Path::new(value);
-        let files = if path.is_file() || path.is_dir() { Rules::files(path).ok() } else { None };
+        let is_rules = path.is_dir() && (may_be_rules || word.starts_with("--rules="));
+        may_be_rules = ["--rules", "check"].contains(&&*word);
+        let files = if path.is_file() || is_rules { Rules::files(path).ok() } else { None };
         match files {
             Some(files) => {
                 given.extend(files.iter().take(MOST_FILES).flat_map(|file| read_text(file)))

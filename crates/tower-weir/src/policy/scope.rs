@@ -93,6 +93,11 @@ fn header_globs(globs: &[String]) -> Result<Vec<WildMatch>, ConfigError> {
     if globs.is_empty() {
         return Err(ConfigError::new("when: the list of globs is empty"));
     }
+    if globs.iter().any(|glob| glob == super::secrets::NOT_SHOWN) {
+        return Err(ConfigError::new(
+            "when: `check` did not show this glob; copy it from the config",
+        ));
+    }
     if globs.iter().any(|glob| glob.contains(['|', '^', '$', '\\']) || glob.starts_with(".*")) {
         return Err(ConfigError::new(
             "when: a glob is no regular expression, and only * and ? stand for other text. For one \
