@@ -70,6 +70,10 @@ fn a_table_is_read_as_spreadsheets_and_psql_save_it() {
         " api_key |   name\n---------+----------\n k1      | Acme, Inc\n k2      |\n(2 rows)\n\n",
         "api_key|name\nk1|Acme\nk2|B\n(2 rows)",
         " k1 | Acme\n k2 | B\n",
+        "id,name,license_key\n1,Acme,k1\n2,B,k2",
+        "created_at,partner_token\n1,k1\n2,k2",
+        "Firma;API Key\nAcme;k1\nB;k2",
+        "key,created_at\nk1,1\nk2,2",
     ] {
         let policy = load("'header:key'", text).unwrap();
         let keys =
@@ -77,7 +81,13 @@ fn a_table_is_read_as_spreadsheets_and_psql_save_it() {
         let listed = keys.into_iter().filter(|key| burst(&policy, Identity::new(key)) == 9);
         assert_eq!(listed.collect::<Vec<_>>(), ["k1", "k2"], "{text:?}");
     }
-    for (text, key) in [("key,Acme Inc", "key"), ("\"a|b c\"", "a|b c"), ("key\na;b", "a;b")] {
+    for (text, key) in [
+        ("key,Acme Inc", "key"),
+        ("\"a|b c\"", "a|b c"),
+        ("key\na;b", "a;b"),
+        ("tenant-256\nb", "tenant-256"),
+        ("test-key\nb", "test-key"),
+    ] {
         assert_eq!(burst(&load("'header:key'", text).unwrap(), Identity::new(key)), 9, "{text}");
     }
 }
@@ -113,6 +123,8 @@ fn a_line_that_would_be_misread_is_refused_with_its_number_and_not_its_text() {
         ("'basic'", b"hunter2|Acme", "line 1: a | may part columns"),
         ("'basic'", "\u{201c}hunter2\u{201d}".as_bytes(), "line 1: it has a curly quote"),
         ("'basic'", b"1.23457E+15,hunter2", "line 1: a spreadsheet has rounded"),
+        ("'bearer'", b"name,old_key,new_key\nA,hunter2,b", "line 1: the header does not tell"),
+        ("'bearer'", b"id,name,value\n1,A,hunter2", "line 1: the header does not tell"),
         ("'bearer'", b"", "pro.txt: it is empty"),
         ("'bearer'", b"\xef\xbb\xbf\r\n", "pro.txt: it is empty"),
         ("'bearer'", b"SHA256:abc123", "line 1: sha256: must be followed by"),
@@ -146,4 +158,10 @@ fn a_file_that_is_missing_or_past_a_bound_is_refused() {
     ] {
         assert!(error.as_ref().unwrap_err().contains(cause), "{error:?}");
     }
+}
+
+#[test]
+fn the_column_that_is_named_like_the_limit_s_key_comes_first() {
+    let policy = load("'header:x-tenant-id'", "api_key,tenant_id\nk1,t1").unwrap();
+    assert_eq!(["k1", "t1"].map(|key| burst(&policy, Identity::new(key))), [2, 9]);
 }

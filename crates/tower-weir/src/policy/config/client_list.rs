@@ -7,36 +7,35 @@ use std::path::Path;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::files::{self, BOM};
+use super::{
+    client_column,
+    files::{self, BOM},
+};
 use crate::ConfigError;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MOST_COLUMNS: usize = 256;
 /// The header is among this many rows.
 const HEAD_ROWS: usize = 5;
-/// What a header calls the clients' column, in its letters alone and the likeliest first.
-const CLIENT_COLUMNS: &str = "apikey xapikey key apitoken accesstoken token bearer keyhash sha \
-    secret clientid client ipaddress ip address hostname host path username userid user tenantid \
-    tenant customerid customer accountid account orgid id";
-/// A word of what it calls another one.
-const OTHER_COLUMNS: &str = "name company org organization plan email owner label note notes \
-    comment description customer client account tenant user id";
 
 /// Calls `each` with the number of every line that names a client, and with that client. One has
-/// `words` words, between which there may be tabs.
+/// `words` words, between which there may be tabs. `own_names` are what the limit's key is called.
 pub(super) fn read(
     path: &Path,
     words: usize,
+    own_names: &[&str],
     mut each: impl FnMut(u32, &str) -> Result<(), ConfigError>,
 ) -> Result<(), ConfigError> {
     let text = files::read_list(path)?;
     let lines = || (1..).zip(text.lines()).map(|(number, line)| (number, content(line)));
     let rows = || lines().filter(|(_, line)| !is_decoration(line));
     let mut table = Table::new(words);
-    let header_line = table.find_header(rows().take(HEAD_ROWS));
     let at = |line| {
         move |error: ConfigError| error.within(format_args!("{}, line {line}", path.display()))
     };
+    let header_line = table
+        .find_header(rows().take(HEAD_ROWS), own_names)
+        .map_err(|(line, cause)| at(line)(ConfigError::new(cause)))?;
     // It would be taken for one long key, which nobody has.
     if let Some(index) = text.lines().position(|line| line.trim_end().contains(['\r', '\0'])) {
         let cause = "there is a control character; save the file as UTF-8, with LF or CRLF";
@@ -125,7 +124,11 @@ impl Table {
     }
 
     /// Gives the number of its line, or 0 if there is none.
-    fn find_header<'a>(&mut self, rows: impl Iterator<Item = (u32, &'a str)>) -> u32 {
+    fn find_header<'a>(
+        &mut self,
+        rows: impl Iterator<Item = (u32, &'a str)>,
+        own_names: &[&str],
+    ) -> Result<u32, (u32, &'static str)> {
         let mut found = 0;
         for (number, line) in rows {
             let (reader, words) = (self.reader_for(line), self.words);
@@ -134,7 +137,7 @@ impl Table {
             };
             let may_be_a_title = found == 0 && cells[0].split_whitespace().count() > words;
             let is_alone = cells[1..].iter().all(|cell| cell.is_empty());
-            match client_column(&cells) {
+            match client_column::find(&cells, own_names).map_err(|cause| (number, cause))? {
                 Some(column) => (self.header, found) = (Some((reader, column)), number),
                 None if may_be_a_title && is_alone => continue,
                 None => break,
@@ -144,7 +147,7 @@ impl Table {
                 break;
             }
         }
-        found
+        Ok(found)
     }
 
     /// It is empty if the row has none.
@@ -173,26 +176,4 @@ impl Table {
             Ok(client.trim())
         }
     }
-}
-
-/// Which column has the clients, if these `cells` are a header.
-fn client_column(cells: &[&str]) -> Option<usize> {
-    let letters = |cell: &str| {
-        let is_spelled = |letter: &char| !"_- .".contains(*letter);
-        cell.replace("256", "").chars().filter(is_spelled).collect::<String>().to_lowercase()
-    };
-    let is = |cell: &str, name: &str| [name, &format!("{name}s")].contains(&&*letters(cell));
-    let mut names = CLIENT_COLUMNS.split(' ');
-    let column = names.find_map(|name| cells.iter().position(|cell| is(cell, name)))?;
-    let is_heading = |cell: &&str| {
-        let words = cell.to_lowercase();
-        let is_known = |word: &str| OTHER_COLUMNS.split(' ').any(|known| known == word);
-        words.split(['_', '-', ' ']).all(|word| word.is_empty() || is_known(word))
-    };
-    let others = || cells.iter().enumerate().filter(|(at, _)| *at != column).map(|(_, cell)| cell);
-    // `key,Acme` is a client and its name, and so is `k1,Token`. `api_key,Firma` is a header.
-    let is_no_key =
-        column == 0 && !cells[0].bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
-    let has_heading = others().any(|cell| !cell.is_empty() && is_heading(cell));
-    (is_no_key || has_heading || others().all(|cell| cell.is_empty())).then_some(column)
 }

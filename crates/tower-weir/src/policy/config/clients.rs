@@ -80,7 +80,8 @@ impl PlanConfig {
             if key == [KeyPart::Global] {
                 return Err(ConfigError::new("the key is global, so there are no clients to list"));
             }
-            client_list::read(path, key.len(), |line, client| {
+            let own_names = key.first().map_or(Vec::new(), headings);
+            client_list::read(path, key.len(), &own_names, |line, client| {
                 if let Some(slip) = slip(key, client) {
                     return Err(ConfigError::new(slip));
                 }
@@ -91,6 +92,19 @@ impl PlanConfig {
         }
         let listed_in = self.clients.as_ref().map(|path| (path.display().to_string(), lines));
         Ok(Plan { name: name.to_owned(), quota, clients, listed_in })
+    }
+}
+
+/// What a header row may call this kind of key.
+fn headings(key: &KeyPart) -> Vec<&str> {
+    match key {
+        KeyPart::Ip => vec!["ip", "ip address"],
+        KeyPart::Basic => vec!["user", "username"],
+        KeyPart::Host => vec!["host", "hostname"],
+        KeyPart::Path => vec!["path"],
+        KeyPart::Header(header) => vec![header.0.as_str()],
+        KeyPart::Query(name) | KeyPart::Cookie(name) => vec![name],
+        KeyPart::Global | KeyPart::Bearer => Vec::new(),
     }
 }
 

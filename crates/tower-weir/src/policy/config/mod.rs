@@ -25,6 +25,7 @@
 //! To reload, build again and give the result to [`replace`](crate::RateLimitLayer::replace).
 //! The keys are in the manual's page on configuration.
 
+mod client_column;
 mod client_list;
 mod clients;
 mod cost_source;
