@@ -120,3 +120,15 @@ async fn tokens_are_owed_until_redis_is_back() {
     server.restart();
     eventually("they are paid", async || gateway.metric("weir_owed_tokens").await == 0.0).await;
 }
+
+#[tokio::test]
+async fn a_connection_from_another_address_gets_only_the_metrics_and_the_health() {
+    let gateway = Gateway::start(ROOMY);
+    let address = std::net::IpAddr::from([127, 0, 0, 6]);
+    let client = reqwest::Client::builder().no_proxy().local_address(address).build().unwrap();
+    for (path, expected) in
+        [("/status", 401), ("/fleet", 401), ("/metrics", 200), ("/healthz", 200)]
+    {
+        assert_eq!(status(client.get(gateway.admin_url(path))).await, expected, "{path}");
+    }
+}

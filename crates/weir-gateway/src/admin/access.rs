@@ -1,20 +1,34 @@
 //! Who may see more than the metrics: this host, and whoever has a token.
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{header::AUTHORIZATION, request::Parts};
 use sha2::{Digest, Sha256};
 
 use crate::config::read_text;
 
+/// Not all of loopback: Istio's sidecar brings other hosts' requests from 127.0.0.6.
+const THIS_HOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
 /// The hashes of the tokens in a file of `TOKEN,NAME` lines. A token may be `sha256:HEX`.
 pub(crate) fn read_tokens(path: &Path) -> Result<Vec<Vec<u8>>> {
     let text = read_text(path)?;
     let firsts =
         text.lines().filter_map(|line| line.trim_start_matches('\u{feff}').split(',').next());
-    let tokens = firsts.map(str::trim).filter(|token| !token.is_empty() && !token.starts_with('#'));
+    let is_a_token = |cell: &&str| {
+        !cell.is_empty() && !cell.starts_with('#') && !cell.eq_ignore_ascii_case("token")
+    };
+    let tokens = firsts.map(|cell| cell.trim().trim_matches('"')).filter(is_a_token);
+    ensure!(
+        !tokens.clone().any(|token| token.contains([';', ' ', '\t'])),
+        "{}: a token has a space or a semicolon; write each line as TOKEN,NAME",
+        path.display()
+    );
     let hash = |token: &str| match token.strip_prefix("sha256:") {
         Some(digits) => hex::decode(digits).ok().filter(|hash| hash.len() == 32),
         None => Some(Sha256::digest(token).to_vec()),
@@ -26,7 +40,7 @@ pub(crate) fn read_tokens(path: &Path) -> Result<Vec<Vec<u8>>> {
 /// The file is read for each request, so that a token can be taken away at once.
 pub(super) async fn is_allowed(request: &Parts, tokens: Option<&Path>) -> bool {
     let peer = request.extensions.get::<SocketAddr>();
-    if peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()) {
+    if peer.is_some_and(|peer| THIS_HOST.contains(&peer.ip().to_canonical())) {
         return true;
     }
     let (Some(shown), Some(path)) = (token(request), tokens.map(Path::to_owned)) else {
