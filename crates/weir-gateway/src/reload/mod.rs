@@ -135,7 +135,7 @@ impl<S: Reload> WatchedFile<S> {
     fn is_whole(&self) -> bool {
         let changed = self.last_seen.changed(&self.last_loaded, &self.watched);
         self.seen_since.elapsed() >= QUIET
-            || changed.iter().all(|file| self.writers.of(file) == Some(Writing::Closed))
+            || changed.iter().all(|file| self.writers.of(file) == Some(Writing::Whole))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which files a writer has open, and which it has closed.
+//! Which files a writer has open, and which it has renamed into place.
 //!
 //! Only Linux tells, and not of another machine's writes, or of a file in a directory that is new.
 
@@ -14,13 +14,13 @@ use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(super) enum Writing {
     Open,
-    /// Or it was renamed into its place.
-    Closed,
+    /// It was renamed into its place. One that was only closed may be opened again, as by `>>`.
+    Whole,
 }
 
 #[derive(Default)]
 pub(super) struct Writers {
-    /// For each file, by its path without links. `None` if no write has been seen since the last load.
+    /// For each file, by its path without links. `None` if neither has been seen since the last load.
     files: HashMap<PathBuf, Option<Writing>>,
     #[cfg(target_os = "linux")]
     events: Option<(Inotify, HashMap<WatchDescriptor, PathBuf>)>,
@@ -38,9 +38,7 @@ impl Writers {
     }
 
     pub(super) fn note_load(&mut self) {
-        self.files
-            .values_mut()
-            .for_each(|writing| _ = writing.take_if(|it| *it == Writing::Closed));
+        self.files.values_mut().for_each(|writing| _ = writing.take_if(|it| *it == Writing::Whole));
     }
 
     /// Sets which files there are.
@@ -81,8 +79,10 @@ impl Writers {
                 let Some(writing) = self.files.get_mut(&path) else { continue };
                 if event.mask.contains(EventMask::MODIFY) {
                     *writing = Some(Writing::Open);
-                } else if event.mask.intersects(EventMask::CLOSE_WRITE | EventMask::MOVED_TO) {
-                    *writing = Some(Writing::Closed);
+                } else if event.mask.contains(EventMask::CLOSE_WRITE) {
+                    *writing = None;
+                } else if event.mask.contains(EventMask::MOVED_TO) {
+                    *writing = Some(Writing::Whole);
                 }
             }
         }
