@@ -1,8 +1,9 @@
 //! Finding each descriptor's rule, and counting its hits.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::future::{OptionFuture, join_all, join3};
+use tokio::time::timeout;
 use tower_weir::{Bucket, Check, Decision, Limiter, Verdict};
 
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
 };
 
 pub(crate) const MAX_CALL_BYTES: usize = 4 << 20;
+/// A look changes no verdict, only what is said to remain. So it must not make an answer late.
+const LONGEST_LOOK: Duration = Duration::from_millis(10);
 
 /// What became of one descriptor.
 pub(crate) enum Outcome<'a> {
@@ -52,12 +55,14 @@ enum Beside {
 }
 
 impl Beside {
-    /// Gives the level that it looked at, if Redis answers.
+    /// Gives the level that it looked at, if Redis answers in time.
     async fn carry_out(&self, limiter: &Limiter) -> Option<Decision> {
         match self {
             Self::Charge(bucket, hits) => limiter.charge(bucket, *hits).await,
             Self::GiveBack(bucket, hits) => limiter.give_back(bucket, *hits),
-            Self::Look(bucket) => return limiter.inspect(bucket).await.ok(),
+            Self::Look(bucket) => {
+                return timeout(LONGEST_LOOK, limiter.inspect(bucket)).await.ok()?.ok();
+            }
         }
         None
     }

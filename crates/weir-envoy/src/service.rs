@@ -155,6 +155,9 @@ impl EnvoyService {
         match response.extensions().get::<Status>().map(Status::code) {
             Some(tonic::Code::OutOfRange) => self.note_refusal(TOO_LARGE),
             Some(tonic::Code::Internal) => self.note_refusal(MALFORMED),
+            Some(tonic::Code::Unknown) => {
+                self.note_refusal("a call was not read to its end in time")
+            }
             _ => {}
         }
         response

@@ -220,3 +220,17 @@ async fn a_call_with_no_hits_sees_single_hits_charges_and_what_was_given_back() 
     ask(&service, &["a=2 -5"]).await;
     assert_eq!(ask(&service, &["a=2 +0"]).await, "OK: 4");
 }
+
+#[tokio::test]
+async fn a_call_with_no_hits_does_not_wait_for_a_frozen_redis() {
+    let server = weir_testkit::Server::start();
+    let limiter = Limiter::builder().redis([server.url()]).build().unwrap();
+    limiter.ready(Duration::from_secs(30)).await.unwrap();
+    let service =
+        EnvoyService::new(limiter, rules("- { key: a, rate: 9/day }", &Options::default()));
+    server.process().freeze();
+    tokio::time::pause();
+    let started = tokio::time::Instant::now();
+    assert_eq!(ask(&service, &["a=1 +0"]).await, "OK: 9");
+    assert!(started.elapsed() < Duration::from_millis(500), "{:?}", started.elapsed());
+}
