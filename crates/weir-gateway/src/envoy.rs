@@ -69,6 +69,12 @@ pub(crate) fn run(args: &EnvoyArgs) -> Result<(), Failure> {
 impl EnvoyServer {
     fn new(config: EnvoyConfig) -> Result<Self> {
         let (limiter, rules) = (config.common.limiter()?, config.load_rules()?);
+        anyhow::ensure!(
+            rules.iter().next().is_some()
+                || crate::config::envoy::variables::may_start_without_rules()?,
+            "{} has no rule file; to start without one, set FORCE_START_WITHOUT_INITIAL_CONFIG",
+            config.rules.display()
+        );
         warn_of_set_up(&config, &rules);
         let status = Status::new(in_force(&rules));
         let denials = Arc::new(ArcSwap::new(denial_log(&limiter, &rules)));

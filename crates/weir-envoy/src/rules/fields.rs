@@ -24,6 +24,23 @@ pub(super) const OF_A_DESCRIPTOR: &[&str] = &[
 pub(super) const OF_A_RATE_LIMIT: &[&str] =
     &["unit", "requests_per_unit", "unlimited", "name", "replaces", "rate", "burst", "fallback"];
 pub(super) const OF_A_REPLACEMENT: &[&str] = &["name"];
+/// The keys that decide who is limited, and how much.
+const DECIDING: &[&str] = &[
+    "key",
+    "value",
+    "descriptors",
+    "rate_limit",
+    "unit",
+    "requests_per_unit",
+    "unlimited",
+    "replaces",
+    "rate",
+    "burst",
+    "fallback",
+    "shadow_mode",
+    "quota_mode",
+    "share_threshold",
+];
 
 /// Refuses a key that belongs nowhere, a list of anything but maps, and a fraction.
 pub(super) fn check_keys(node: &Node) -> Result<(), Mistake> {
@@ -69,8 +86,8 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// A known key in the wrong place does nothing. That is no error, since it is none for
-    /// envoyproxy/ratelimit, but it is seldom what was meant.
+    /// A known key in the wrong place does nothing. That is an error if it would have changed who
+    /// is limited. Others, such as the `name` that Envoy Gateway writes at the top, get a warning.
     pub(super) fn of(node: &'a Node, expected: &[&str], file: &str) -> Result<Self, Mistake> {
         let Value::Map(pairs) = &node.value else {
             return Err(Mistake::at(
@@ -80,6 +97,10 @@ impl<'a> Fields<'a> {
         };
         for (key, _) in pairs.iter() {
             if let Some(name) = key.text().filter(|name| !expected.contains(name)) {
+                if DECIDING.contains(&name) {
+                    let cause = format!("{name} has no effect here; check its indentation");
+                    return Err(Mistake::at(key.line, cause));
+                }
                 tracing::warn!(
                     file,
                     line = key.line,

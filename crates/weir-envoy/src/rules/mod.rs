@@ -151,7 +151,10 @@ impl Rules {
         let (root, has_more) = yaml::parse(text)?;
         let root = root.ok_or_else(|| Mistake::at(1, "the file is empty, and so has no domain"))?;
         if has_more {
-            tracing::warn!(file, "only the first YAML document is read; give each domain a file");
+            return Err(Mistake::at(
+                root.line,
+                "there is a second YAML document; give each domain a file",
+            ));
         }
         fields::check_keys(&root)?;
         let root = Fields::of(&root, OF_A_FILE, file)?;

@@ -43,6 +43,7 @@ fn a_wrong_descriptor_is_refused_with_its_line_and_cause_and_without_its_value()
         ("{ key: a, rate: 5 concurrent }", "in flight"),
         ("{ key: a, rate: 1/s, fallback: open }", "unknown fallback"),
         ("{ key: a, fallback: deny }", "needs a rate"),
+        ("{ key: a, rate_limit: null, unit: day }", "unit has no effect here"),
         ("{ key: a, value: *secret }", "not YAML"),
         ("&loop { key: a, descriptors: [*loop] }", "its own anchor"),
     ] {
@@ -75,7 +76,7 @@ fn a_file_without_a_domain_or_without_bounds_is_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn files_are_read_as_people_save_them() {
-    let text = "\u{feff}---\r\ndomain: shop # ours\r\ndescriptors:\r\n- &first\r\n  key: a\r\n  value: 010\r\n  shadow_mode: no\r\n  rate_limit: { unit: Day, requests_per_unit: 1_000 }\r\n- <<: *first\r\n  value: true\r\n- key: b\r\n  unit: day\r\n  rate_limit:\r\n---\r\n";
+    let text = "\u{feff}---\r\ndomain: shop # ours\r\ndescriptors:\r\n- &first\r\n  key: a\r\n  value: 010\r\n  shadow_mode: no\r\n  rate_limit: { unit: Day, requests_per_unit: 1_000 }\r\n- <<: *first\r\n  value: true\r\n- key: b\r\n  name: n\r\n  rate_limit:\r\n---\r\n";
     let rules = Rules::parse([("shop.yaml", text)], &Options::default()).unwrap();
     let service = weir_envoy::EnvoyService::new(tower_weir::Limiter::in_memory(), rules);
     assert_eq!(ask(&service, &["a=010", "a=8", "a=true", "b=1"]).await, "OK: 999 - 999 -");
@@ -144,4 +145,9 @@ fn limits_are_named_without_values_and_clients_are_hashed_as_they_were() {
     );
     let (_, identity) = rules.find("logins", &[("z", "a")]).unwrap();
     assert_eq!(identity, tower_weir::Identity::new(b"\x04\0\0\0shop\x01\0\0\0z\x01\0\0\0a"));
+}
+
+#[test]
+fn a_second_document_is_refused_since_it_would_limit_nothing() {
+    assert!(refusal("domain: a\n---\ndomain: b").contains("give each domain a file"));
 }

@@ -44,10 +44,7 @@ const IGNORED: [(&[&str], &str); 10] = [
         &["GRPC_MAX_CONNECTION_AGE*"],
         "connections have no age limit; set max_connection_duration in Envoy",
     ),
-    (
-        &["FORCE_START_WITHOUT_INITIAL_CONFIG", "HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"],
-        "it starts only once its rules have loaded",
-    ),
+    (&["HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"], "it starts only once its rules have loaded"),
 ];
 
 /// Refuses those without which the service would be of no use, or less safe than was asked.

@@ -29,6 +29,10 @@ pub(super) fn rules() -> Result<PathBuf> {
     Ok(path)
 }
 
+pub(crate) fn may_start_without_rules() -> Result<bool> {
+    switch("FORCE_START_WITHOUT_INITIAL_CONFIG")
+}
+
 pub(crate) fn options() -> Result<Options> {
     let mut options = Options::default();
     options.merge_domains = switch("MERGE_DOMAIN_CONFIG")?;
