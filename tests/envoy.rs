@@ -64,6 +64,8 @@ async fn the_samples_variables_are_the_whole_set_up() {
             ("RUNTIME_WATCH_ROOT", "false"),
             ("RUNTIME_IGNOREDOTFILES", "true"),
             ("LIMIT_RESPONSE_HEADERS_ENABLED", "True"),
+            ("LIMIT_REQUEST_HEADERS_ENABLED", "true"),
+            ("LIMIT_REQUEST_REMAINING_HEADER", "x-left"),
             ("SHADOW_MODE", "1"),
             ("STATSD_HOST", "statsd"),
             ("REDIS_POOL_SIZE", "20"),
@@ -81,6 +83,8 @@ async fn the_samples_variables_are_the_whole_set_up() {
         .await
         .unwrap();
     assert!(spared.contains("OVER_LIMIT") && spared.contains("RateLimit-Reset"), "{spared}");
+    let told = &serde_json::from_str::<Value>(&spared).unwrap()["requestHeadersToAdd"][1];
+    assert!(told["key"] == "x-left" && told["value"] == "0", "{spared}");
     assert_eq!(service.metric(r#"source="redis""#).await, 2.0);
 
     service.until_logged("would deny", 1).await;
@@ -290,4 +294,12 @@ async fn stalled_calls_are_given_up_and_share_one_bound() {
     let count = |status: &str| stalled.iter().filter(|it| *it == status).count();
     assert_eq!((small, count("408") + count("503")), (200, 100));
     assert!((30..=70).contains(&count("408")), "256 MiB hold 70 of them: {stalled:?}");
+}
+
+#[test]
+fn it_does_not_start_with_no_rule_file() {
+    let empty = tempfile::TempDir::new().unwrap();
+    let flags = ["envoy", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--rules"];
+    let (code, printed) = run(binary().args(flags).arg(empty.path()));
+    assert!(code == 2 && printed.contains("FORCE_START_WITHOUT_INITIAL_CONFIG"), "{printed}");
 }

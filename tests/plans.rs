@@ -140,3 +140,19 @@ fn a_sighup_while_the_lists_are_first_read_does_not_end_the_gateway() {
         has_logged("listening")
     });
 }
+
+#[tokio::test]
+async fn a_config_goes_live_only_once_its_writer_has_closed_it() {
+    let limit = |name: &str| format!("[[limit]]\nname = '{name}'\nrate = '9/day'\n");
+    let gateway = Gateway::start(&(limit("a") + &limit("b")));
+    let limits = async || gateway.health().await["limits"].as_array().unwrap().len();
+    let mut config = fs::File::create(gateway.config_path()).unwrap();
+    config.write_all(limit("a").as_bytes()).unwrap();
+    gateway.until_logged("waits until this file is closed", 1).await;
+    assert_eq!(limits().await, 2);
+
+    config.write_all((limit("b") + &limit("c")).as_bytes()).unwrap();
+    drop(config);
+    gateway.until_logged("reloaded the limits", 1).await;
+    assert_eq!(limits().await, 3);
+}

@@ -74,6 +74,8 @@ fn instance(proxy: &str, redis: &Server, timing: Timing) -> Gateway {
 }
 
 async fn site(name: &str, timing: Timing) -> Site {
+    // Envoy goes by the number of balancers, and not by their addresses.
+    let (name, hops) = name.split_once(" behind").map_or((name, 0), |(name, _)| (name, 1));
     let (redis, app, port, inner) =
         (Server::start(), app().await, Port::reserve(), Port::reserve());
     let instances = [(); 2].map(|()| instance(name, &redis, timing));
@@ -128,7 +130,11 @@ async fn site(name: &str, timing: Timing) -> Site {
             let timeout = if timing == Timing::Patient { "10s" } else { "0.02s" };
             let config = changed(
                 ports(shipped("envoy/envoy.yaml"), "port_value: ", " "),
-                &[("0.0.0.0, port_value: 8000", &listen), ("0.02s", timeout)],
+                &[
+                    ("0.0.0.0, port_value: 8000", &listen),
+                    ("0.02s", timeout),
+                    ("hops: 0", &format!("hops: {hops}")),
+                ],
             );
             command.args(["-c", "envoy.yaml", "--disable-hot-restart", "--concurrency", "1"]);
             Program::beside(&[("envoy.yaml", &config)], command, port)
@@ -266,7 +272,7 @@ async fn nginx_passes_a_large_upload_and_the_app_s_own_403() {
 /// The test is the balancer, at 127.0.0.4. It passes on what its clients send.
 #[tokio::test(flavor = "multi_thread")]
 async fn behind_a_balancer_each_client_has_its_bucket_and_cannot_leave_it() {
-    for name in ["nginx", "traefik", "caddy"] {
+    for name in ["nginx", "traefik", "caddy", "envoy behind a balancer"] {
         let site = site(name, Timing::Patient).await;
         let from = |hops: &str| site.request(4, "").header("x-forwarded-for", hops);
         for client in ["192.0.2.1", "192.0.2.2"] {

@@ -104,3 +104,31 @@ async fn without_rpc_denials_no_refusal_is_a_200() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_interceptor_ahead_of_the_layer_gives_each_tenant_its_bucket() {
+    #[derive(Clone)]
+    struct Tenant(Vec<u8>);
+
+    let authenticate = |mut call: tonic::Request<()>| {
+        let tenant = Tenant(call.metadata().get("x-token").unwrap().as_bytes().into());
+        call.extensions_mut().insert(tenant);
+        Ok(call)
+    };
+    let by_tenant =
+        key::from_fn(|call| Some(tower_weir::Identity::new(&call.extensions.get::<Tenant>()?.0)));
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let server = Server::builder()
+        .layer(tonic::service::InterceptorLayer::new(authenticate))
+        .layer(in_memory(policy([once("a").key(by_tenant)])))
+        .add_service(tonic_health::server::health_reporter().1);
+    tokio::spawn(server.serve_with_incoming(incoming));
+
+    let mut client = HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap());
+    for (tenant, is_allowed) in [("acme", true), ("acme", false), ("other", true)] {
+        let mut call = tonic::Request::new(HealthCheckRequest::default());
+        call.metadata_mut().insert("x-token", tenant.parse().unwrap());
+        assert_eq!(client.check(call).await.is_ok(), is_allowed, "{tenant}");
+    }
+}

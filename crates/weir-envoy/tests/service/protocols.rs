@@ -17,8 +17,13 @@ fn field(tag: u8, bytes: &[u8]) -> Vec<u8> {
 }
 
 fn grpc(version: &str, value: &[u8]) -> Request<Vec<u8>> {
+    grpc_with(version, value, Vec::new())
+}
+
+/// With more `fields` in its descriptor.
+fn grpc_with(version: &str, value: &[u8], fields: Vec<u8>) -> Request<Vec<u8>> {
     let entry = [field(1, b"a"), field(2, value)].concat();
-    let call = [field(1, b"shop"), field(2, &field(1, &entry))].concat();
+    let call = [field(1, b"shop"), field(2, &[field(1, &entry), fields].concat())].concat();
     let frame = [&[0], &u32::try_from(call.len()).unwrap().to_be_bytes()[..], &call].concat();
     let path = format!("/envoy.service.ratelimit.{version}.RateLimitService/ShouldRateLimit");
     Request::post(path).header("content-type", "application/grpc").body(frame).unwrap()
@@ -113,6 +118,10 @@ async fn a_window_of_several_units_is_told_with_its_multiplier() {
 
     let response = send(&service, grpc("v3", b"2")).await.into_body().to_bytes();
     let limit = field(2, &[&[8, 5, 16, 2][..], &field(4, &[8, 15])].concat());
+    assert!(response.windows(limit.len()).any(|bytes| bytes == limit));
+
+    let own_limit = field(2, &[&[8, 5, 16, 2][..], &field(3, &[8, 15])].concat());
+    let response = send(&service, grpc_with("v3", b"2", own_limit)).await.into_body().to_bytes();
     assert!(response.windows(limit.len()).any(|bytes| bytes == limit));
 }
 
