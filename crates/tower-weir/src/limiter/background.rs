@@ -2,25 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 
 use super::{
-    agreement::Agreement,
     exit::OnShutdown,
-    instance_count::{Counter, InstanceCount},
-    outbox::flusher::{self, Flusher},
-    permits::{
-        holders::Holders,
-        leases::{self, Leases},
-    },
+    instance_count::Counter,
+    outbox::flusher::Flusher,
+    permits::leases::Leases,
+    records::Records,
     redis_backend::RedisBackend,
-    rules::{
-        ban_reporter::{self, BanReporter},
-        denial_counts::DenialCounts,
-        refresh,
-        rulebook::Rulebook,
-    },
-    usage::{estimates::OpenEstimates, publisher::Publisher, tally::Tally},
+    rules::{ban_reporter::BanReporter, refresh},
+    usage::publisher::Publisher,
 };
 use crate::{
     bucket::{Micros, Timestamp},
@@ -30,35 +22,6 @@ use crate::{
 /// The writing loop comes by this often with nothing due, which is in time for any lease.
 const LONGEST_SLEEP: Micros = Micros::MILLISECOND.times(250);
 const BETWEEN_READINGS: Duration = Duration::from_millis(500);
-
-/// What a limiter keeps beside its buckets, and shares with its loops.
-pub(crate) struct Records {
-    pub(crate) instances: InstanceCount,
-    pub(crate) agreement: Agreement,
-    pub(crate) holders: Arc<Holders>,
-    pub(crate) rulebook: Arc<Rulebook>,
-    pub(crate) denial_counts: Arc<DenialCounts>,
-    pub(crate) tally: Tally,
-    pub(crate) estimates: OpenEstimates,
-    /// Tells the writing loop that something has come due.
-    wake: Arc<Notify>,
-}
-
-impl Records {
-    /// Holders of places are numbered on from `first_holder`.
-    pub(crate) fn new(first_holder: u64, capacity: usize, wake: Arc<Notify>) -> Self {
-        Self {
-            instances: InstanceCount::default(),
-            agreement: Agreement::default(),
-            holders: Arc::new(Holders::new(first_holder, capacity)),
-            rulebook: Arc::default(),
-            denial_counts: Arc::new(DenialCounts::new(capacity, wake.clone())),
-            tally: Tally::default(),
-            estimates: OpenEstimates::default(),
-            wake,
-        }
-    }
-}
 
 pub(crate) async fn run(redis: Arc<RedisBackend>, records: Arc<Records>) {
     let _on_shutdown = OnShutdown::new(&redis, &records);
@@ -106,24 +69,5 @@ async fn read(redis: &Arc<RedisBackend>, records: &Records) {
             records.agreement.tick(redis, was_asked),
         );
         sleep(BETWEEN_READINGS).await;
-    }
-}
-
-/// Whether Redis has all that this process has for it, and no work is left that could add more.
-pub(crate) fn is_flushed(redis: &RedisBackend, records: &Records) -> bool {
-    let is_sent = || {
-        redis.outbox().is_empty()
-            && !records.holders.has_departures()
-            && !records.denial_counts.has_unreported()
-    };
-    // Work in the background may add to the outbox before it ends.
-    is_sent() && !redis.has_background_work() && is_sent()
-}
-
-pub(crate) async fn flush(redis: &Arc<RedisBackend>, records: &Records) {
-    while !is_flushed(redis, records) {
-        ban_reporter::report_some(redis, &records.denial_counts);
-        leases::send_departures(redis, &records.holders);
-        flusher::send_waiting(redis).await;
     }
 }

@@ -8,12 +8,13 @@ use tokio::sync::Notify;
 
 use super::{
     backend::Backend,
-    background::{self, Records},
+    background,
     bare_quotas::BareQuotas,
     bucket::Bucket,
     cache::table::Cache,
     exit,
     outbox::table::Outbox,
+    records::Records,
     redis_backend::RedisBackend,
     waiting::{expected::Expected, room::WaitingRoom},
 };

@@ -9,7 +9,7 @@ use tokio::{runtime::Builder, time::timeout};
 
 use super::{
     backend::Backend,
-    background::{self, Records},
+    records::{self, Records},
     redis_backend::RedisBackend,
 };
 
@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Blocks, but only if something is unsent and Redis may take it.
 pub(super) fn flush_blocking(redis: &Arc<RedisBackend>, records: &Records) {
-    if background::is_flushed(redis, records) {
+    if records::is_flushed(redis, records) {
         return;
     }
     let Some(_alone) = redis.lock_exit() else { return };
@@ -25,7 +25,7 @@ pub(super) fn flush_blocking(redis: &Arc<RedisBackend>, records: &Records) {
         let Ok(runtime) = Builder::new_current_thread().enable_all().build() else { return };
         runtime.block_on(async {
             redis.move_here();
-            let _ = timeout(LONGEST_WAIT, background::flush(redis, records)).await;
+            let _ = timeout(LONGEST_WAIT, records::flush(redis, records)).await;
         });
         // Without waiting for a DNS look-up that hangs.
         runtime.shutdown_background();
@@ -33,7 +33,7 @@ pub(super) fn flush_blocking(redis: &Arc<RedisBackend>, records: &Records) {
     if !redis.board().is_all_down() {
         thread::scope(|scope| _ = thread::Builder::new().spawn_scoped(scope, flush));
     }
-    if !background::is_flushed(redis, records) {
+    if !records::is_flushed(redis, records) {
         tracing::warn!("the limiter is stopping, and Redis has not taken its last writes");
     }
 }

@@ -15,7 +15,6 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
-    background,
     bucket::Bucket,
     check::{
         decision::{Decision, DecisionList},
@@ -26,6 +25,7 @@ use super::{
     },
     core::Core,
     identity::Identity,
+    records,
     rules::refresh,
     usage::publisher,
     waiting::places::waiting_for_a_place,
@@ -233,8 +233,7 @@ impl Limiter {
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
         redis.start()?;
         let (started, records) = (Instant::now(), &self.core.records);
-        let send =
-            timeout(within, background::flush(redis, records)).instrument(redis_span("flush"));
+        let send = timeout(within, records::flush(redis, records)).instrument(redis_span("flush"));
         let publish = timeout(within, publisher::publish(&records.tally, redis));
         let note = timeout(within, records.agreement.flush(redis, records.instances.was_asked()));
         let leave = timeout(within, records.instances.leave(redis));

@@ -30,6 +30,7 @@ mod inspecting;
 mod instance_count;
 mod outbox;
 mod permits;
+mod records;
 mod redis_backend;
 mod rules;
 mod usage;
