@@ -107,7 +107,7 @@ async fn the_samples_variables_are_the_whole_set_up() {
     ]
     .concat();
     assert!(
-        keys.iter().any(|key| key.ends_with("app.user~2"))
+        keys.iter().any(|key| key.ends_with(":descriptor~2"))
             && !seen.contains(SECRET)
             && !seen.contains("p@ss"),
         "{seen}"

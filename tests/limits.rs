@@ -28,6 +28,8 @@ async fn a_client_that_waits_retry_after_gets_in() {
         &server.url(),
         "--upstream",
         line.split('\'').nth(1).unwrap(),
+        "--prefix",
+        "shop",
         "--rate",
         "1/2s",
         "--burst",

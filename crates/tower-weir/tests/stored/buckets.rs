@@ -153,7 +153,7 @@ async fn a_secret_and_a_prefix_find_their_key_and_no_other_secret_does(redis: De
     let (stored, bucket) =
         (B572C3E.plant(&redis, "secret", Refill::Smooth), bucket("secret", SMOOTH));
     assert_read_whole(&with("open sesame").await, &bucket, &stored, 4).await;
-    assert_eq!(with("another").await.inspect(&bucket).await.unwrap().remaining(), 10);
+    assert_eq!(with("another").await.check(&bucket, 0).await.remaining(), 10);
 }
 
 async fn gathered_slots_find_their_key(redis: Deployment) {
