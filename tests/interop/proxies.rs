@@ -20,7 +20,9 @@ use crate::{program::Program, support::*};
 /// More settings of the limit, which a forged header could turn to its use.
 const WAYS_AROUND: &str = "plan_from = 'header:x-plan'
 plans = { pro = { rate = '1000/s' } }
-when = { paths = ['/a*'], methods = ['POST'], hosts = ['127.0.0.1'] }
+except_paths = ['/other']
+methods = ['POST']
+hosts = ['127.0.0.1']
 ";
 
 struct Site {
@@ -330,7 +332,7 @@ async fn caddy_passes_a_query_that_a_uri_cannot_hold() {
     let site = site("caddy", Timing::Patient).await;
     let address = site.proxy.url().replace("http://", "").replace('/', "");
     let mut socket = std::net::TcpStream::connect(address).unwrap();
-    let request = b"GET /a?q=\"x\" HTTP/1.0\r\nhost: a\r\n\r\n";
+    let request = b"POST /a?q=\"x\" HTTP/1.0\r\nhost: 127.0.0.1\r\n\r\n";
     std::io::Write::write_all(&mut socket, request).unwrap();
     let answer = std::io::read_to_string(socket).unwrap();
     // The app may refuse it. Only an answer that was allowed is told of its limits.

@@ -28,7 +28,7 @@ use super::{
     records,
     rules::refresh,
     usage::publisher,
-    waiting::places::waiting_for_a_place,
+    waiting::places,
 };
 use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
 
@@ -141,20 +141,10 @@ impl Limiter {
 
     #[inline]
     async fn decide(&self, checks: Checks) -> DecisionList {
-        match waiting_for_a_place(&checks) {
-            Some(waiting) => Box::pin(self.wait_for_place(checks, waiting)).await,
-            None => self.decide_once(checks).await,
+        match places::waiting_for_a_place(&checks) {
+            Some(waiting) => Box::pin(places::wait_for_place(&self.core, checks, waiting)).await,
+            None => places::decide_once(&self.core, checks).await,
         }
-    }
-
-    #[inline]
-    pub(super) async fn decide_once(&self, mut checks: Checks) -> DecisionList {
-        let mut decisions = DecisionList::new();
-        let mut admission = Admission::new(&self.core);
-        if !admission.begin(&mut checks, &mut decisions) {
-            admission.finish(&mut decisions).await;
-        }
-        decisions
     }
 
     /// Connects, waits until every primary has run the script, and reads the [rules](Self::rules).

@@ -1,9 +1,11 @@
 //! Waiting for a place. Nobody can tell when one will be free, so the checks are made again.
 
+use std::sync::Arc;
+
 use crate::{
-    Decision, Limiter,
+    Decision,
     bucket::Micros,
-    limiter::{Check, Checks, DecisionList},
+    limiter::{Admission, Check, Checks, DecisionList, core::Core},
 };
 
 const FIRST_PAUSE: Micros = Micros::MILLISECOND.times(5);
@@ -21,25 +23,37 @@ fn is_worth_another_try(decisions: &[Decision]) -> bool {
     denials.peek().is_some() && denials.all(Decision::is_tried_again)
 }
 
-impl Limiter {
-    pub(crate) async fn wait_for_place(&self, mut checks: Checks, waiting: usize) -> DecisionList {
-        let (core, mut pause) = (&self.core, FIRST_PAUSE);
-        let client = core.client(&checks[waiting].bucket);
-        let mut end = core.clock.now() + checks[waiting].max_wait;
-        for check in &mut checks {
-            check.let_wait(Micros::ZERO);
-        }
-        loop {
-            let left = end.since(core.clock.now());
-            checks[waiting].is_tried_again = left > Micros::ZERO;
-            let decisions = self.decide_once(checks.clone()).await;
-            if !is_worth_another_try(&decisions) {
-                return decisions;
-            }
-            if !core.waiting_room.wait(client, pause.min(left).to_duration()).await {
-                end = core.clock.now();
-            }
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
+pub(crate) async fn wait_for_place(
+    core: &Arc<Core>,
+    mut checks: Checks,
+    waiting: usize,
+) -> DecisionList {
+    let mut pause = FIRST_PAUSE;
+    let client = core.client(&checks[waiting].bucket);
+    let mut end = core.clock.now() + checks[waiting].max_wait;
+    for check in &mut checks {
+        check.let_wait(Micros::ZERO);
     }
+    loop {
+        let left = end.since(core.clock.now());
+        checks[waiting].is_tried_again = left > Micros::ZERO;
+        let decisions = decide_once(core, checks.clone()).await;
+        if !is_worth_another_try(&decisions) {
+            return decisions;
+        }
+        if !core.waiting_room.wait(client, pause.min(left).to_duration()).await {
+            end = core.clock.now();
+        }
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+#[inline]
+pub(crate) async fn decide_once(core: &Arc<Core>, mut checks: Checks) -> DecisionList {
+    let mut decisions = DecisionList::new();
+    let mut admission = Admission::new(core);
+    if !admission.begin(&mut checks, &mut decisions) {
+        admission.finish(&mut decisions).await;
+    }
+    decisions
 }
