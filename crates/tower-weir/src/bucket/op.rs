@@ -10,7 +10,8 @@ pub(crate) enum Action {
     Charge,
     /// Adds tokens that were spent earlier, less the `credit` of the last one that has come
     /// back since. It does nothing after `until`. If it `is_capped`, it makes no debt.
-    Report { credit: u64, until: Timestamp, is_capped: bool },
+    /// Hits that were `denied` by a counter that was over already do not count if a reset has ended that.
+    Report { credit: u64, until: Timestamp, is_capped: bool, were_denied: bool },
     /// Gives back a cost that was `taken_at` that time. It does nothing after `until`, or if a
     /// waiter was timed on it for later than `due`.
     Refund { taken_at: Timestamp, until: Timestamp, due: Timestamp },
@@ -78,7 +79,7 @@ impl Op {
                 return Level { used: level.used + self.cost * times, rate: 0, ..level };
             }
             Action::Charge => self.raised(level, 0, false),
-            Action::Report { credit, until, is_capped } if level.at <= until => {
+            Action::Report { credit, until, is_capped, .. } if level.at <= until => {
                 self.raised(level, credit, is_capped)
             }
             Action::Refund { .. } if self.is_accepted_at(&level) => {

@@ -76,6 +76,8 @@ impl Backend {
     }
 
     /// Takes `cost` whatever the level.
+    ///
+    /// Only a counter's denied hits may wait, once it is over its limit.
     pub(crate) fn charge(
         &self,
         client: ClientId,
@@ -88,7 +90,11 @@ impl Backend {
         self.change(client, bucket, &charge, now, |redis, key| {
             let is_redis_up = redis.is_up(&key.digest);
             let share = if is_redis_up { 1 } else { redis.share(bucket) };
-            let terms = (Cause::Charge { is_redis_up }, share, &bucket.quota);
+            let cause = match urgency {
+                Urgency::Soon if is_redis_up => Cause::Denied,
+                _ => Cause::Charge { is_redis_up },
+            };
+            let terms = (cause, share, &bucket.quota);
             redis.outbox().spend(key, terms, charge.cost, urgency, now);
         });
     }

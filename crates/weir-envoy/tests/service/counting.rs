@@ -234,3 +234,31 @@ async fn a_call_with_no_hits_does_not_wait_for_a_frozen_redis() {
     assert_eq!(ask(&service, &["a=1 +0"]).await, "OK: 9");
     assert!(started.elapsed() < Duration::from_millis(500), "{:?}", started.elapsed());
 }
+
+#[tokio::test]
+async fn a_reset_lets_in_a_client_that_keeps_trying() {
+    avoid_midnight();
+    let server = weir_testkit::Server::start();
+    let connect = async || {
+        let builder = Limiter::builder().redis([server.url()]).timeout(Duration::from_secs(5));
+        let limiter = builder.build().unwrap();
+        limiter.ready(Duration::from_secs(30)).await.unwrap();
+        limiter
+    };
+    let load = || rules(&two_rules(), &Options::default());
+    let (service, operator) = (EnvoyService::new(connect().await, load()), connect().await);
+    let is_served = async || ask(&service, &["a=1"]).await.starts_with("OK");
+    for served in [vec![true; 10], vec![false; 50]].concat() {
+        assert_eq!(is_served().await, served);
+    }
+    let rules = load();
+    let (rule, client) = rules.find("shop.a", &[("a", "1")]).unwrap();
+    operator.reset(&rule.bucket(client, rule.quota().unwrap()).unwrap()).await.unwrap();
+    weir_testkit::eventually("it is served again", is_served).await;
+    let mut served = 1;
+    for _ in 0..20 {
+        served += u32::from(is_served().await);
+    }
+    // The denial that took it over is sent at once, and may still arrive after the reset.
+    assert!((9..=10).contains(&served), "{served}");
+}

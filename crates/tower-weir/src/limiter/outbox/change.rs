@@ -114,6 +114,10 @@ impl Change {
         match &self.kind {
             Kind::Pause { until, .. } => level.paused_until(time.skew.to_theirs(*until)),
             _ if !self.quota.shares_count_with(quota) => level,
+            // Or denials would keep each other going after a reset.
+            Kind::Spent(spent) if spent.cause == Cause::Denied && level.used <= quota.burst => {
+                level
+            }
             Kind::Spent(spent) if is_priced => {
                 let (tokens, credit) = spent.left(&self.quota, time);
                 level.plus(tokens, credit, quota)

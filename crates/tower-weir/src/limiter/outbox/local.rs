@@ -105,7 +105,7 @@ impl Outbox {
 fn overdrawn(pending: &Pending) -> Option<u64> {
     pending.changes().filter_map(Change::spent).try_fold(0, |tokens, spent| match spent.cause {
         Cause::Overdraft => Some(tokens + spent.tokens()),
-        Cause::Charge { .. } => Some(tokens),
+        Cause::Charge { .. } | Cause::Denied => Some(tokens),
         Cause::Fallback | Cause::Unlimited => None,
     })
 }

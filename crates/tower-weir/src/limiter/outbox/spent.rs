@@ -19,6 +19,8 @@ pub(crate) enum Cause {
     Charge {
         is_redis_up: bool,
     },
+    /// A counter that was over its limit already denied them, while Redis was up.
+    Denied,
     /// A local bucket admitted them. They make no debt in Redis.
     Fallback,
     /// `Fallback::Allow` did. They make none here either.
@@ -99,8 +101,9 @@ impl Spent {
             true => (0, time.skew.to_theirs(real.lapses(quota, time.skew)) - Micros(1)),
             false => ((tokens * period - owed) as u64, Timestamp::NEVER),
         };
-        let is_capped = !matches!(self.cause, Cause::Charge { .. });
-        Op::new(*quota, Action::Report { credit, until, is_capped }, tokens as u64)
+        let is_capped = matches!(self.cause, Cause::Fallback | Cause::Unlimited);
+        let were_denied = self.cause == Cause::Denied;
+        Op::new(*quota, Action::Report { credit, until, is_capped, were_denied }, tokens as u64)
     }
 
     /// From when nothing is left, on the process's clock.

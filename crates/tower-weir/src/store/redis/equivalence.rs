@@ -103,6 +103,7 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
             credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
             until: near(rng),
             is_capped: false,
+            were_denied: false,
         },
         22 => Action::Pause {
             length: Micros(any_size(rng, quota.period.0) - 1),

@@ -193,8 +193,8 @@ impl Input {
     fn add_arguments(&mut self, action: Action) {
         match action {
             Action::Take { max_wait } if max_wait > Micros::ZERO => self.add_numbers([max_wait.0]),
-            Action::Report { credit, until, is_capped } => {
-                self.add_numbers([credit, until.0, is_capped.into()]);
+            Action::Report { credit, until, is_capped, were_denied } => {
+                self.add_numbers([credit, until.0, if were_denied { 2 } else { is_capped.into() }]);
             }
             Action::Refund { taken_at, until, due } => {
                 self.add_numbers([taken_at.0, until.0, due.0]);

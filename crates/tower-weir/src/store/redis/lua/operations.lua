@@ -5,6 +5,7 @@ local ARGUMENTS =
   { [WAIT] = '<d', [REPORT] = '<ddd', [REFUND] = '<ddd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, PLACES = 1, 2, 4, 8, 16, 128 -- an entry's flags
 local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST = 2, 4, 16, 32, 64 -- notes in the reply
+local CAPPED, DENIED = 1, 2 -- kinds of report
 local MOST_COUNTS = 4
 
 local function has(flags, flag) return flags % (2 * flag) >= flag end
@@ -154,8 +155,9 @@ local function apply(bucket, count, op, times, ...)
   elseif action == CHARGE then
     report(count, op, 0, now + CLOCK_JITTER, false)
   elseif action == REPORT then
-    local returned, lapses, is_capped = ...
-    report(count, op, returned, lapses, is_capped == 1)
+    local returned, lapses, kind = ...
+    local is_outdated = kind == DENIED and used <= op.burst and bucket.marks and bucket.marks.reset_at > 0
+    if not is_outdated then report(count, op, returned, lapses, kind == CAPPED) end
   elseif action == REFUND then
     refund(bucket, count, op, ...)
   elseif action == PAUSE then
