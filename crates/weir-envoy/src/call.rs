@@ -1,8 +1,8 @@
 //! Finding each descriptor's rule, and counting its hits.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures_util::future::{OptionFuture, join_all, join3};
+use futures_util::future::{Either, OptionFuture, join_all, join3, select};
 use tokio::time::timeout;
 use tower_weir::{Bucket, Check, Decision, Limiter, Verdict};
 
@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub(crate) const MAX_CALL_BYTES: usize = 4 << 20;
-/// A look changes no verdict, only what is said to remain. So it must not make an answer late.
-const LONGEST_LOOK: Duration = Duration::from_millis(10);
+/// A look leaves with the checks, and so is back with them. If not, it must not make the answer late.
+const LOOK_GRACE: Duration = Duration::from_millis(5);
 
 /// What became of one descriptor.
 pub(crate) enum Outcome<'a> {
@@ -55,16 +55,17 @@ enum Beside {
 }
 
 impl Beside {
-    /// Gives the level that it looked at, if Redis answers in time.
-    async fn carry_out(&self, limiter: &Limiter) -> Option<Decision> {
+    async fn write(&self, limiter: &Limiter) {
         match self {
             Self::Charge(bucket, hits) => limiter.charge(bucket, *hits).await,
             Self::GiveBack(bucket, hits) => limiter.give_back(bucket, *hits),
-            Self::Look(bucket) => {
-                return timeout(LONGEST_LOOK, limiter.inspect(bucket)).await.ok()?.ok();
-            }
+            Self::Look(_) => {}
         }
-        None
+    }
+
+    async fn look(&self, limiter: &Limiter) -> Option<Decision> {
+        let Self::Look(bucket) = self else { return None };
+        limiter.inspect(bucket).await.ok()
     }
 }
 
@@ -106,9 +107,15 @@ impl<'a> Plan<'a> {
         }
         let together = (!together.is_empty()).then(|| Box::pin(limiter.check_all(together)));
         let beside = self.steps.iter().flatten().filter_map(|step| step.beside.as_ref());
-        let beside = join_all(beside.map(|beside| beside.carry_out(limiter)));
-        let (together, apart, beside) =
-            join3(OptionFuture::from(together), join_all(apart), beside).await;
+        let writes = join_all(beside.clone().map(|beside| beside.write(limiter)));
+        let looks = join_all(beside.map(|beside| beside.look(limiter)));
+        let checks = pin!(join3(OptionFuture::from(together), join_all(apart), writes));
+        let (beside, (together, apart, _)) = match select(looks, checks).await {
+            Either::Left((levels, checks)) => (levels, checks.await),
+            Either::Right((decided, looks)) => {
+                (timeout(LOOK_GRACE, looks).await.unwrap_or_default(), decided)
+            }
+        };
         Decided { together, apart, beside }
     }
 
@@ -126,6 +133,9 @@ impl<'a> Plan<'a> {
                 if self.goes_with_the_others(step) { together.next() } else { apart.next() };
             let other = step.beside.as_ref().and_then(|_| beside.next()?.as_ref());
             decision.map_or(Outcome::NoLimit, |decision| {
+                // Single hits may have gone only to the first count, through another instance.
+                let is_empty = |first: &&Decision| decision.is_allowed() && !first.is_allowed();
+                let decision = other.filter(is_empty).unwrap_or(decision);
                 let is_over = !decision.is_allowed() && step.can_be_over();
                 let tightest = other
                     .filter(|other| other.remaining() < decision.remaining())

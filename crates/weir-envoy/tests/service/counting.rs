@@ -262,3 +262,17 @@ async fn a_reset_lets_in_a_client_that_keeps_trying() {
     // The denial that took it over is sent at once, and may still arrive after the reset.
     assert!((9..=10).contains(&served), "{served}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn charges_of_one_hit_count_though_another_instance_takes_them() {
+    let limiter = Limiter::in_memory();
+    let [asks, charges] = [(); 2].map(|()| {
+        EnvoyService::new(limiter.clone(), rules("- { key: a, rate: 10/day }", &Options::default()))
+    });
+    let mut served = 0;
+    while served < 20 && ask(&asks, &["a=1 +0"]).await.starts_with("OK") {
+        served += 1;
+        ask(&charges, &["a=1"]).await;
+    }
+    assert_eq!(served, 10);
+}
