@@ -221,3 +221,25 @@ async fn a_cell_of_top_is_not_taken_for_a_key() {
     assert!(listed(&gateway, "rules").is_empty());
     succeeds(&gateway, "block api a_key_of_22_characters --for 1h");
 }
+
+#[tokio::test]
+async fn a_change_under_a_prefix_that_nobody_uses_is_refused() {
+    let server = Server::start();
+    let gateway = Gateway::start(&format!("redis.urls = '{}'\n{ROOMY}", server.url()));
+    let block = |more: &str| gateway.command(&format!("block api 127.0.0.1 --for 1h {more}"));
+    let (code, printed) = block("--prefix typo");
+    assert!(code == 1 && printed.contains("--force") && !printed.contains("blocked"), "{printed}");
+    assert_eq!(block("--prefix typo --force").0, 0);
+    eventually("the gateway is known", async || block("").0 == 0).await;
+}
+
+#[tokio::test]
+async fn a_rule_of_a_limit_that_is_gone_can_be_cleared() {
+    let server = Server::start();
+    let gateway = Gateway::start(&format!("redis.urls = '{}'\n{ROOMY}", server.url()));
+    let client = ["gone", "--digest", "r2b8N5PpL1u7sGxWcE9aTg"];
+    let flags = ["--redis", &server.url(), "--for", "1h", "--force"];
+    assert_eq!(run(binary().arg("block").args(client).args(flags)).0, 0);
+    let (code, printed) = gateway.command(&format!("clear {}", client.join(" ")));
+    assert!(code == 0 && printed.contains("ended: a block"), "{printed}");
+}

@@ -142,6 +142,9 @@ pub(crate) struct ClientArgs {
     /// The client's digest, as `top` and the log show it, in place of CLIENT
     #[arg(long, conflicts_with = "identity", allow_hyphen_values = true)]
     pub(crate) digest: Option<String>,
+    /// Make a change though the prefix and the secret cannot be checked against the instances'
+    #[arg(long)]
+    pub(crate) force: bool,
 }
 
 #[derive(Args)]

@@ -145,6 +145,14 @@ impl Agreement {
     }
 }
 
+/// Whether any instance has noted its fingerprint under this prefix.
+pub(super) async fn has_fingerprints(redis: &Arc<RedisBackend>) -> Result<bool, StoreError> {
+    let own = redis.keys().fingerprint();
+    let script = fingerprints::exchange(&own, Occasion::Reading, redis.redis_time());
+    let reply = redis.command("script", async { redis.run_script(script).await }).await?;
+    Ok(fingerprints::parse(&reply).is_some_and(|reply| !reply.was_empty))
+}
+
 /// In which of the settings that matter two fingerprints differ.
 fn difference(own: &str, other: &str, (secret, slots): (bool, bool)) -> Option<&'static str> {
     let (own, other) = (own.split_once('/')?, other.split_once('/')?);

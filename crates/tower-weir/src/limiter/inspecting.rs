@@ -2,7 +2,7 @@
 //! so they are patient, and they never consult the fallback.
 
 use super::{
-    agreement::Touches,
+    agreement::{self, Touches},
     backend::Backend,
     bucket::Bucket,
     check::{
@@ -172,6 +172,17 @@ impl Limiter {
             }
             None => Ok(()),
         }
+    }
+
+    /// Whether any instance has started or served under this prefix in the last 35 days. If none
+    /// has, an operator's tool most likely has the wrong prefix.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer.
+    pub async fn is_prefix_in_use(&self) -> Result<bool, StoreError> {
+        let Some(redis) = self.core.backend.redis() else { return Ok(true) };
+        agreement::has_fingerprints(redis).await
     }
 
     /// Fails if the instances would name the bucket otherwise.

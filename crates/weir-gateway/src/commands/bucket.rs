@@ -11,29 +11,28 @@ pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
     let (fleet, target) = Fleet::with_target(args)?;
     target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
-    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
-    let mut report = describe(&target, &level);
-    if let Some(bucket) = &target.hits_asked_for {
-        let debt = fleet.ask(fleet.limiter.inspect(bucket))?.debt();
-        if debt > 0 {
-            report += &format!(
-                "note: it asked for {debt} hits beyond its quota, so calls with no hits are denied.\n"
-            );
-        }
-    }
-    Ok(report + &rule + rules::note_if_unknown(&level))
+    let level = level(&fleet, &target)?;
+    Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&level))
 }
 
 pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {
-    let (fleet, target) = Fleet::with_target(args)?;
+    let (fleet, target) = Fleet::to_change(args)?;
     target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
-    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let before = level(&fleet, &target)?;
     for bucket in [&target.bucket].into_iter().chain(&target.hits_asked_for) {
         fleet.ask(fleet.limiter.reset(bucket))?;
     }
     let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
     Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&before))
+}
+
+/// Of an Envoy descriptor's two counts, the higher.
+fn level(fleet: &Fleet, target: &Target) -> Result<Decision, Failure> {
+    let level = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let Some(bucket) = &target.hits_asked_for else { return Ok(level) };
+    let asked_for = fleet.ask(fleet.limiter.inspect(bucket))?;
+    Ok(if asked_for.used() > level.used() { asked_for } else { level })
 }
 
 fn describe(target: &Target, level: &Decision) -> String {

@@ -1,6 +1,6 @@
 //! What the commands that talk to Redis share: the way to it, and the limits that are kept there.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::runtime::{Builder, Runtime};
 use tower_weir::{DeniedClient, Identity, Limiter, StoreError};
 
@@ -99,6 +99,28 @@ impl Fleet {
         Ok((fleet, target))
     }
 
+    /// The same for a command that would have no effect under the wrong prefix or secret.
+    pub(super) fn to_change(args: &ClientArgs) -> Result<(Self, Target), Failure> {
+        let (fleet, target) = Self::with_target(args)?;
+        if !args.force && !fleet.ask(fleet.limiter.is_prefix_in_use())? {
+            return Err(Failure::Runtime(anyhow!(
+                "no instance of this release has served under the prefix {:?}; give the gateways' \
+                 --prefix, or add --force if they have yet to start",
+                fleet.prefix()
+            )));
+        }
+        Ok((fleet, target))
+    }
+
+    /// The same for a limit that may be gone from the config, if the client is given by its digest.
+    pub(super) fn with_any_limit(args: &ClientArgs) -> Result<(Self, Target), Failure> {
+        Self::with_target(args).or_else(|failure| {
+            let fleet = Self::of(&args.fleet)?;
+            let target = Target::by_digest(&fleet.limiter, args).map_err(|_| failure)?;
+            Ok((fleet, target))
+        })
+    }
+
     pub(super) fn ask<T>(
         &self,
         call: impl Future<Output = Result<T, StoreError>>,
@@ -112,9 +134,15 @@ impl Fleet {
 
     /// Where the command looked, for when it finds nothing.
     pub(super) fn note_of_prefix(&self) -> String {
+        let prefix = self.prefix();
+        format!("note: this looked under the prefix {prefix:?}, which must be the gateways'.\n")
+    }
+
+    /// As it may be printed.
+    fn prefix(&self) -> String {
         let prefix =
             self.limits.config().redis.as_ref().map(|redis| redis.prefix()).unwrap_or_default();
-        format!("note: this looked under the prefix {prefix:?}, which must be the gateways'.\n")
+        tower_weir::without_secrets(prefix, prefix)
     }
 
     /// What `top` shows of a client would be taken for a key that nobody has.

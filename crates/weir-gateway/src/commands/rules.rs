@@ -17,22 +17,24 @@ use crate::{
 };
 
 pub(super) fn set_override(args: &OverrideArgs) -> Result<String, Failure> {
-    let (fleet, target) = Fleet::with_target(&args.client)?;
+    let (fleet, target) = Fleet::to_change(&args.client)?;
     let bucket = overridden(&target, args).map_err(Failure::Input)?;
     let write = fleet.limiter.set_override(&bucket, args.duration);
     set_rule(&fleet, &target, write, &bucket.quota().to_string(), args.duration)
 }
 
 pub(super) fn block(args: &BlockArgs) -> Result<String, Failure> {
-    let (fleet, target) = Fleet::with_target(&args.client)?;
+    let (fleet, target) = Fleet::to_change(&args.client)?;
     let write = fleet.limiter.block(&target.bucket, args.duration);
     set_rule(&fleet, &target, write, "blocked", args.duration)
 }
 
 pub(super) fn clear(args: &ClientArgs) -> Result<String, Failure> {
-    let (fleet, target) = Fleet::with_target(args)?;
-    let before = fleet.ask(fleet.limiter.inspect(&target.bucket))?;
+    let (fleet, target) = Fleet::with_any_limit(args)?;
+    // A rule can end while its client's shard is down, so this fails only afterwards.
+    let before = fleet.ask(fleet.limiter.inspect(&target.bucket));
     let rule = fleet.ask(fleet.limiter.clear(&target.bucket))?;
+    let before = before?;
     let ban = before.paused_for().map(|left| format!("a ban, with {} left", time(left)));
     let ended: Vec<String> = rule.iter().map(describe).chain(ban).collect();
     Ok(match ended.as_slice() {
@@ -62,9 +64,12 @@ pub(super) fn report(args: &ListArgs) -> Result<String, Failure> {
     Ok(table(&["LIMIT", "DIGEST", "LEFT", "RULE"], rules.iter().map(row)))
 }
 
-/// The line that gives the target's rule. Empty if it has none, or the rules cannot be read.
+/// The line that gives the target's rule. Empty if it has none.
 pub(super) fn line_of(fleet: &Fleet, target: &Target) -> String {
-    let _ = fleet.ask(fleet.limiter.refresh_rules());
+    if fleet.ask(fleet.limiter.refresh_rules()).is_err() {
+        return "rule: unknown; the rules cannot be read, so an override or a block is left out above\n"
+            .to_owned();
+    }
     let is_its =
         |rule: &FleetRule| (rule.limit(), rule.digest()) == (target.bucket.name(), &target.digest);
     let rule = fleet.limiter.rules().into_iter().find(is_its);

@@ -111,7 +111,7 @@ impl Target {
     pub(super) fn require_quota(&self) -> Result<()> {
         ensure!(
             self.is_quota_known,
-            "this needs the client's quota: give --rules, and CLIENT if rules share the name. An own-limit has its quota only in its calls"
+            "this needs the client's quota: give --config with the limit, or --rules, and CLIENT if rules share the name. An own-limit has its quota only in its calls"
         );
         Ok(())
     }

@@ -112,8 +112,10 @@ impl Limiter {
     ///
     /// If Redis does not answer, or its user lacks a grant.
     pub async fn clear(&self, bucket: &Bucket) -> Result<Option<FleetRule>, StoreError> {
-        self.lift(bucket, Action::Resume).await?;
-        self.write_rule(bucket, Effect::Cleared, Duration::ZERO).await
+        // The rule is on another shard, and can end while the client's is down.
+        let resumed = self.lift(bucket, Action::Resume).await;
+        let rule = self.write_rule(bucket, Effect::Cleared, Duration::ZERO).await?;
+        resumed.map(|()| rule)
     }
 
     /// The overrides and blocks that this process goes by, in the order of their limits and
