@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
+    sync::LazyLock,
 };
 
 use anyhow::{Result, ensure};
@@ -10,10 +11,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{header::AUTHORIZATION, request::Parts};
 use sha2::{Digest, Sha256};
 
-use crate::config::read_text;
+use crate::{config::read_text, logging::Sampler};
 
 /// Not all of loopback: Istio's sidecar brings other hosts' requests from 127.0.0.6.
 const THIS_HOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// So that a name in the wrong column is not taken for one.
+const SHORTEST_TOKEN: usize = 20;
 
 /// The hashes of the tokens in a file of `TOKEN,NAME` lines. A token may be `sha256:HEX`.
 pub(crate) fn read_tokens(path: &Path) -> Result<Vec<Vec<u8>>> {
@@ -25,8 +29,10 @@ pub(crate) fn read_tokens(path: &Path) -> Result<Vec<Vec<u8>>> {
     };
     let tokens = firsts.map(|cell| cell.trim().trim_matches('"')).filter(is_a_token);
     ensure!(
-        !tokens.clone().any(|token| token.contains([';', ' ', '\t'])),
-        "{}: a token has a space or a semicolon; write each line as TOKEN,NAME",
+        !tokens
+            .clone()
+            .any(|token| token.len() < SHORTEST_TOKEN || token.contains([';', ' ', '\t'])),
+        "{}: a token needs {SHORTEST_TOKEN} characters, and no space or semicolon; write each line as TOKEN,NAME",
         path.display()
     );
     let hash = |token: &str| match token.strip_prefix("sha256:") {
@@ -47,8 +53,16 @@ pub(super) async fn is_allowed(request: &Parts, tokens: Option<&Path>) -> bool {
         return false;
     };
     // Hashes are compared, so the time that it takes tells nothing of a token.
-    let is_listed =
-        move || read_tokens(&path).is_ok_and(|all| all.contains(&Sha256::digest(shown).to_vec()));
+    let is_listed = move || match read_tokens(&path) {
+        Ok(all) => all.contains(&Sha256::digest(shown).to_vec()),
+        Err(error) => {
+            static BAD_FILE: LazyLock<Sampler> = LazyLock::new(Sampler::default);
+            if BAD_FILE.sample().is_some() {
+                tracing::warn!("no token is accepted until admin_tokens is mended: {error:#}");
+            }
+            false
+        }
+    };
     tokio::task::spawn_blocking(is_listed).await.unwrap_or(false)
 }
 

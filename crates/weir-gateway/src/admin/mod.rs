@@ -120,7 +120,7 @@ mod tests {
     #[tokio::test]
     async fn another_host_gets_only_the_metrics_and_the_health_without_a_token() {
         let tokens = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&tokens, "TOKEN,NAME\n# support\nhunter2,ada\n").unwrap();
+        std::fs::write(&tokens, "TOKEN,NAME\n# support\nhunter2-hunter2-hunter2,ada\n").unwrap();
         let status = Status::new(Loaded { limits: Vec::new(), shows_clients: false });
         let metrics = PrometheusBuilder::new().build_recorder().handle();
         let admin = Admin::new(Limiter::in_memory(), metrics, status, Some(tokens.path().into()));
@@ -129,8 +129,8 @@ mod tests {
             ("10.0.0.1:1", "Bearer ", 401),
             ("10.0.0.1:1", "Bearer ada", 401),
             ("10.0.0.1:1", "Bearer # support", 401),
-            ("10.0.0.1:1", "Bearer hunter2", 200),
-            ("10.0.0.1:1", "Basic YTpodW50ZXIy", 200),
+            ("10.0.0.1:1", "Bearer hunter2-hunter2-hunter2", 200),
+            ("10.0.0.1:1", "Basic YTpodW50ZXIyLWh1bnRlcjItaHVudGVyMg==", 200),
             ("10.0.0.1:1", "Bearer TOKEN", 401),
             ("127.0.0.6:1", "", 401),
             ("127.0.0.1:1", "", 200),
