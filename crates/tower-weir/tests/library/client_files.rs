@@ -74,6 +74,12 @@ fn a_table_is_read_as_spreadsheets_and_psql_save_it() {
         "created_at,partner_token\n1,k1\n2,k2",
         "Firma;API Key\nAcme;k1\nB;k2",
         "key,created_at\nk1,1\nk2,2",
+        "Name,API key\nShop #1,k1\n#1 Plumbing,k2\n# Acme,Nobody",
+        "#,Name,API key\n1,Acme,k1\n2,B,k2",
+        "Account #,API key\n1,k1\n2,k2",
+        "id,key_value\n1,k1\n2,k2",
+        "Client,Licence\nAcme,k1\nB,k2",
+        "Pro, December;\nName;API key\nAcme, Inc;k1\nB;k2",
     ] {
         let policy = load("'header:key'", text).unwrap();
         let keys =
@@ -125,6 +131,9 @@ fn a_line_that_would_be_misread_is_refused_with_its_number_and_not_its_text() {
         ("'basic'", b"1.23457E+15,hunter2", "line 1: a spreadsheet has rounded"),
         ("'bearer'", b"name,old_key,new_key\nA,hunter2,b", "line 1: the header does not tell"),
         ("'bearer'", b"id,name,value\n1,A,hunter2", "line 1: the header does not tell"),
+        ("'bearer'", b",hunter2,Acme", "line 1: no row has a client"),
+        ("'bearer'", b",,\r\n,,\r\n", "line 1: no row has a client"),
+        ("'bearer'", b"name,api_key\nShop #a,hunter2", "line 2: it has fewer columns"),
         ("'bearer'", b"", "pro.txt: it is empty"),
         ("'bearer'", b"\xef\xbb\xbf\r\n", "pro.txt: it is empty"),
         ("'bearer'", b"SHA256:abc123", "line 1: sha256: must be followed by"),

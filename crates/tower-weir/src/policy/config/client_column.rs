@@ -5,7 +5,8 @@
 /// Headings that nobody has for a key or for a customer's name.
 const UNMISTAKABLE: &str =
     "apikey xapikey apitoken accesstoken accesskey licensekey keyhash apikeyhash ipaddress";
-const OF_A_CREDENTIAL: [&str; 6] = ["key", "token", "hash", "sha", "secret", "bearer"];
+const OF_A_CREDENTIAL: [&str; 8] =
+    ["key", "token", "hash", "sha", "secret", "bearer", "license", "licence"];
 /// Headings that may be the client's, or only say whose it is.
 const VAGUE: &str = "clientid client ipaddress ip address hostname host path username userid user \
     tenantid tenant customerid customer accountid account orgid";
@@ -16,12 +17,11 @@ const OTHERS: &str = "name company org organization plan tier email owner label 
 /// The clients' column, if `cells` are a header. `own_names` are what the limit's key is called.
 pub(super) fn find(cells: &[&str], own_names: &[&str]) -> Result<Option<usize>, &'static str> {
     let names: Vec<String> = cells.iter().map(|cell| letters(cell)).collect();
-    let is_own = |name: &str| {
-        own_names
-            .iter()
-            .any(|own| letters(own.trim_start_matches("x-")) == name || letters(own) == name)
-    };
-    let is_a_credential = |name: &str| OF_A_CREDENTIAL.iter().any(|end| name.ends_with(end));
+    let spellings = own_names.iter().flat_map(|own| [own, own.trim_start_matches("x-")]);
+    let own_names: Vec<String> = spellings.map(letters).collect();
+    let is_own = |name: &str| own_names.iter().any(|own| own == name);
+    let is_a_credential =
+        |name: &str| OF_A_CREDENTIAL.iter().any(|end| name.ends_with(end)) || name == "keyvalue";
     // The best kind of heading that there is decides.
     let kinds: [&dyn Fn(&str) -> bool; 4] =
         [&is_own, &is_a_credential, &|name| is_among(VAGUE, name), &|name| name == "id"];
@@ -33,7 +33,12 @@ pub(super) fn find(cells: &[&str], own_names: &[&str]) -> Result<Option<usize>, 
         return Ok(None);
     };
     let column = columns[0];
-    if !columns.iter().any(|column| is_a_header(cells, *column, &names[*column])) {
+    let is_unmistakable = |name: &String| {
+        is_among(UNMISTAKABLE, name) || is_among(UNMISTAKABLE, name.trim_end_matches('s'))
+    };
+    if !names.iter().any(is_unmistakable)
+        && !columns.iter().any(|column| is_a_header(cells, *column, &names[*column]))
+    {
         return Ok(None);
     }
     if columns.len() > 1 || (names[column] == "id" && cells.len() > 2) {
@@ -44,7 +49,7 @@ pub(super) fn find(cells: &[&str], own_names: &[&str]) -> Result<Option<usize>, 
     Ok(Some(column))
 }
 
-/// `key,Acme` is a client and its name, and so are `k1,Token` and `test-key`. `API Key,Firma` is not.
+/// `key,Acme` is a client and its name, and so are `k1,Token` and `test-key`. `Key,Firma` is not.
 fn is_a_header(cells: &[&str], column: usize, name: &str) -> bool {
     let is_heading = |cell: &str| {
         let words = cell.to_lowercase();
@@ -59,10 +64,7 @@ fn is_a_header(cells: &[&str], column: usize, name: &str) -> bool {
     let is_no_key =
         column == 0 && !cells[0].bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
     let is_alone = others().all(|cell| cell.is_empty());
-    is_among(UNMISTAKABLE, singular)
-        || is_among(UNMISTAKABLE, name)
-        || (has_heading && (is_known || column > 0 || is_no_key))
-        || (is_known && (is_no_key || is_alone))
+    (has_heading && (is_known || column > 0 || is_no_key)) || (is_known && (is_no_key || is_alone))
 }
 
 fn letters(cell: &str) -> String {

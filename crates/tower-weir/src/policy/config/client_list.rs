@@ -41,11 +41,21 @@ pub(super) fn read(
         let cause = "there is a control character; save the file as UTF-8, with LF or CRLF";
         return Err(at(index as u32 + 1)(ConfigError::new(cause)));
     }
+    let mut has_clients = false;
     for (number, line) in rows().filter(|(number, _)| *number > header_line) {
         match table.client(line).map_err(|cause| at(number)(ConfigError::new(cause)))? {
             "" => {}
-            client => each(number, client).map_err(at(number))?,
+            client => {
+                each(number, client).map_err(at(number))?;
+                has_clients = true;
+            }
         }
+    }
+    // Only a comment or a header says that a list is meant to have no clients.
+    let stray = lines().find(|(_, line)| header_line == 0 && !line.is_empty());
+    if let Some((number, _)) = stray.filter(|_| !has_clients) {
+        let cause = "no row has a client in its first column; add a header row, or write a comment for a plan with none";
+        return Err(at(number)(ConfigError::new(cause)));
     }
     Ok(())
 }
@@ -59,12 +69,20 @@ fn unquoted(line: &str) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-/// Without its comment, and the spaces around it. A key may have a `#` inside.
+/// Without its comment, and the spaces around it. A key may have a `#` inside, and a cell
+/// may have one for "number", as in `Shop #1,` or `#,`.
 fn content(line: &str) -> &str {
     // Files that were joined have a mark in the middle.
     let line = line.trim_start_matches(BOM);
     let starts_a_comment = |&(at, byte): &(usize, u8)| {
-        byte == b'#' && line[..at].chars().next_back().is_none_or(char::is_whitespace)
+        let means_number = || {
+            let rest = &line.as_bytes()[at + 1..];
+            rest.first().is_some_and(|next| next.is_ascii_digit() || b",;".contains(next))
+                && rest.iter().any(|byte| DELIMITERS.contains(byte))
+        };
+        byte == b'#'
+            && line[..at].chars().next_back().is_none_or(char::is_whitespace)
+            && !means_number()
     };
     let comment = line.contains('#').then(|| unquoted(line).find(starts_a_comment)).flatten();
     let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end();
@@ -131,7 +149,9 @@ impl Table {
     ) -> Result<u32, (u32, &'static str)> {
         let mut found = 0;
         for (number, line) in rows {
-            let (reader, words) = (self.reader_for(line), self.words);
+            // A title's row ends in its empty cells, whatever the title has in it.
+            let last = DELIMITERS.iter().position(|it| line.as_bytes().last() == Some(it));
+            let (reader, words) = (last.unwrap_or_else(|| self.reader_for(line)), self.words);
             let Ok(cells) = self.cells(reader, line).map(Iterator::collect::<Vec<_>>) else {
                 break;
             };
@@ -158,7 +178,16 @@ impl Table {
             return Err("a | may part columns or be in a key; add a header row, or quote the key");
         }
         let mut cells = self.cells(reader, line)?;
-        let cell = cells.nth(column).unwrap_or_default();
+        let cell = match cells.nth(column) {
+            // Empty cells at the end of a line are trimmed away, if tabs part them.
+            None if DELIMITERS.get(reader) == Some(&b'\t') => "",
+            None => {
+                return Err(
+                    "it has fewer columns than the header; if it has a #, put quotes around that cell",
+                );
+            }
+            Some(cell) => cell,
+        };
         let is_delimited =
             has_header || line.starts_with(['"', '\'']) || cells.any(|it| !it.is_empty());
         let client =
