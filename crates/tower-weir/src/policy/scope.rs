@@ -84,6 +84,9 @@ fn listed<T>(what: &str, list: Option<Vec<T>>) -> Result<Option<Vec<T>>, ConfigE
 fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
     match HeaderName::try_from(name.trim()) {
         Ok(HOST) => Err(ConfigError::new("when: HTTP/2 has no Host header, so use hosts")),
+        Ok(name) if ["paths", "methods", "hosts"].contains(&name.as_str()) => {
+            Err(ConfigError::new(format!("when is for headers; write {name} beside it")))
+        }
         Ok(name) => Ok(name),
         Err(_) => Err(ConfigError::new(format!("when: {name:?} is not a header name"))),
     }

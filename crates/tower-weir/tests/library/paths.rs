@@ -168,3 +168,10 @@ async fn routes_select_and_key() {
     let keyed = routes().layer(in_memory(policy([once("api").key(key::route())])));
     assert_eq!(answers(keyed, paths).await, [200, 429, 200, 429]);
 }
+
+#[test]
+fn paths_inside_when_are_refused_since_they_would_be_taken_for_a_header() {
+    let limit = once("a").when_header("paths", ["/a"]);
+    let error = tower_weir::Policy::builder().limit(limit).build().unwrap_err().to_string();
+    assert!(error.contains("write paths beside it"), "{error}");
+}
