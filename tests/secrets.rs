@@ -29,9 +29,10 @@ fn no_word_of_a_command_is_printed() {
         "explain --config weir.toml GET /a -H a:b --ip 10.0.0.1",
         "inspect --config weir.toml api client",
         "inspect --config weir.toml api --digest AAAAAAAAAAAAAAAAAAAAAA",
-        "override --config weir.toml api client --rate 5/s --burst 5 --for 1h",
-        "block --config weir.toml api client --for 1h",
+        "override --config weir.toml api client --rate 5/s --burst 5 --for 1h --force",
+        "block --config weir.toml api client --for 1h --force",
         "clear --config weir.toml api client",
+        "clear --config weir.toml api --digest AAAAAAAAAAAAAAAAAAAAAA",
         "top --config weir.toml --json",
     ] {
         let words: Vec<String> = line.split(' ').map(str::to_owned).collect();

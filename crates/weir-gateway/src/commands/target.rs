@@ -118,6 +118,9 @@ impl Target {
 
     /// The first lines of a report.
     pub(super) fn heading(&self) -> String {
-        format!("limit: {}\nclient: {}\n", self.bucket.name(), self.digest)
+        let name = self.bucket.name();
+        // A name that no config has may be a key in the wrong place.
+        let given = if self.is_quota_known { "" } else { name };
+        format!("limit: {}\nclient: {}\n", tower_weir::without_secrets(name, given), self.digest)
     }
 }
