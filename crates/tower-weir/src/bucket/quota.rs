@@ -65,6 +65,8 @@ pub(crate) enum Refill {
     Places,
     /// A rate that was given a lease. It is no valid quota.
     LeasedRate,
+    /// The same for a window or a calendar.
+    LeasedWindow,
     /// Places that were given a window or a calendar. It is no valid quota.
     WindowedPlaces,
 }
@@ -180,7 +182,8 @@ impl Quota {
     pub const fn lease(mut self, lease: Duration) -> Self {
         match self.refill {
             Refill::Places | Refill::WindowedPlaces => self.period = Micros::of(lease),
-            _ => self.refill = Refill::LeasedRate,
+            Refill::Smooth | Refill::LeasedRate => self.refill = Refill::LeasedRate,
+            _ => self.refill = Refill::LeasedWindow,
         }
         self
     }
@@ -196,6 +199,7 @@ impl Quota {
     pub const fn windowed(mut self) -> Self {
         self.refill = match self.refill {
             Refill::Smooth => Refill::Window,
+            Refill::LeasedRate => Refill::LeasedWindow,
             Refill::Places => Refill::WindowedPlaces,
             other => other,
         };

@@ -1,6 +1,6 @@
 //! The range of quotas, and what is done with one outside it.
 
-use super::{Micros, Quota, Refill};
+use super::{Date, Micros, Quota, Refill, Zone};
 use crate::ConfigError;
 
 // These bounds keep every number in the Lua script an integer that a double
@@ -50,7 +50,9 @@ impl Quota {
     /// Whether its methods have suited its kind.
     fn validate_kind(&self) -> Result<(), ConfigError> {
         Err(ConfigError::new(match self.refill {
-            Refill::LeasedRate => "lease is for concurrent, and not for a rate",
+            Refill::LeasedRate | Refill::LeasedWindow => {
+                "lease is for concurrent, and not for a rate"
+            }
             Refill::WindowedPlaces => "concurrent takes no window, counter, anchor or time zone",
             _ => return Ok(()),
         }))
@@ -125,9 +127,13 @@ impl Quota {
 
     /// The nearest valid quota that admits no more than this one.
     pub(crate) fn lowered_into_range(mut self) -> Self {
-        if self.refill == Refill::LeasedRate {
-            self.refill = if self.months > 0 { Refill::Calendar } else { Refill::Smooth };
-        }
+        let has_calendar = self.months > 0 || self.zone != Zone::UTC || self.anchor != Date::EPOCH;
+        self.refill = match self.refill {
+            Refill::LeasedRate => Refill::Smooth,
+            Refill::LeasedWindow if has_calendar => Refill::Calendar,
+            Refill::LeasedWindow => Refill::Window,
+            other => other,
+        };
         if matches!(self.refill, Refill::Places | Refill::WindowedPlaces) {
             let places = self.tokens.min(self.burst).min(MAX_PLACES);
             return Self {
@@ -206,6 +212,14 @@ mod tests {
             let error = quota.validate().unwrap_err().to_string();
             assert!(error.contains(cause), "{quota}: {error}");
             assert_eq!(quota.lowered_into_range().validate(), Ok(()));
+        }
+    }
+
+    #[test]
+    fn lowering_takes_a_lease_off_a_rate_and_keeps_its_window() {
+        let (daily, lease) = (Quota::per_day(5), Duration::from_secs(5));
+        for quota in [daily, daily.windowed(), daily.anchor(2026, 1, 1), Quota::per_month(5)] {
+            assert_eq!(quota.lease(lease).lowered_into_range(), quota);
         }
     }
 

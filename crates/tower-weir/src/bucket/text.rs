@@ -136,7 +136,9 @@ impl fmt::Display for Quota {
             write!(f, ", burst {}", self.burst)?;
         }
         match self.refill {
-            Refill::Smooth | Refill::LeasedRate | Refill::WindowedPlaces => Ok(()),
+            Refill::Smooth | Refill::LeasedRate | Refill::LeasedWindow | Refill::WindowedPlaces => {
+                Ok(())
+            }
             Refill::Window => f.write_str(", windowed"),
             Refill::Calendar => write_calendar(self, f),
             Refill::Places if self.period == USUAL_LEASE => Ok(()),

@@ -103,7 +103,7 @@ fn spelled(quota: &Quota) -> String {
         name.push_str(&format!(":b{}", quota.burst));
     }
     match quota.refill {
-        Refill::Smooth | Refill::LeasedRate | Refill::WindowedPlaces => {}
+        Refill::Smooth | Refill::LeasedRate | Refill::LeasedWindow | Refill::WindowedPlaces => {}
         Refill::Window => name.push_str(":w"),
         Refill::Places => name.push_str(":p"),
         // Its months, anchor and zone would not fit.

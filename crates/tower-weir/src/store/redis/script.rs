@@ -157,7 +157,7 @@ impl Input {
         // A look and a restore can be repeated, and so need no receipt.
         let numbered = numbered.filter(|_| !matches!(op.action, Action::Take { .. }));
         let refill = match op.quota.refill {
-            Refill::Smooth | Refill::LeasedRate => 0,
+            Refill::Smooth | Refill::LeasedRate | Refill::LeasedWindow => 0,
             Refill::Window => WINDOWED,
             Refill::Calendar => WINDOWED | CALENDAR,
             Refill::Places | Refill::WindowedPlaces => PLACES,
