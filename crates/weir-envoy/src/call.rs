@@ -2,7 +2,10 @@
 
 use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures_util::future::{Either, OptionFuture, join_all, join3, select};
+use futures_util::{
+    FutureExt,
+    future::{Either, OptionFuture, join_all, join3, select},
+};
 use tokio::time::timeout;
 use tower_weir::{Bucket, Check, Decision, Limiter, Verdict};
 
@@ -50,6 +53,8 @@ struct Step<'a> {
 /// What becomes of the other of a descriptor's two counts: see [`Rule::hits_asked_for`].
 enum Beside {
     Charge(Bucket, u64),
+    /// Only if it is admitted, so that a flood of denials costs no writes.
+    ChargeOneHit(Bucket),
     GiveBack(Bucket, u64),
     Look(Bucket),
 }
@@ -59,7 +64,7 @@ impl Beside {
         match self {
             Self::Charge(bucket, hits) => limiter.charge(bucket, *hits).await,
             Self::GiveBack(bucket, hits) => limiter.give_back(bucket, *hits),
-            Self::Look(_) => {}
+            Self::ChargeOneHit(_) | Self::Look(_) => {}
         }
     }
 
@@ -133,7 +138,7 @@ impl<'a> Plan<'a> {
                 if self.goes_with_the_others(step) { together.next() } else { apart.next() };
             let other = step.beside.as_ref().and_then(|_| beside.next()?.as_ref());
             decision.map_or(Outcome::NoLimit, |decision| {
-                // Single hits may have gone only to the first count, through another instance.
+                // The second count may lag, since no call waits for its single hits.
                 let is_empty = |first: &&Decision| decision.is_allowed() && !first.is_allowed();
                 let decision = other.filter(is_empty).unwrap_or(decision);
                 let is_over = !decision.is_allowed() && step.can_be_over();
@@ -144,6 +149,18 @@ impl<'a> Plan<'a> {
             })
         };
         self.steps.iter().map(outcome).collect()
+    }
+
+    /// Adds the single hits that were admitted to their second counts.
+    pub(crate) fn charge_single_hits(&self, outcomes: &[Outcome<'_>], limiter: &Limiter) {
+        for (step, outcome) in self.steps.iter().zip(outcomes) {
+            if let Some(Step { beside: Some(Beside::ChargeOneHit(bucket)), .. }) = step
+                && matches!(outcome, Outcome::Counted(counted) if counted.decision.is_allowed())
+            {
+                // A charge is queued at once, and the answer need not wait until it has arrived.
+                limiter.charge(bucket, 1).now_or_never();
+            }
+        }
     }
 
     /// Whether it is one of those that are all counted, or none: it can deny the call by itself.
@@ -180,11 +197,10 @@ impl<'a> Step<'a> {
                 rule.is_checked_with_no_hits.store(true, Relaxed);
                 (asked, Some(Beside::Look(bucket)))
             }
-            // A rule that only ever takes single hits pays for one count.
             Some(asked) if hits > 1 || rule.is_checked_with_no_hits.load(Relaxed) => {
                 (bucket, Some(Beside::Charge(asked, hits)))
             }
-            _ => (bucket, None),
+            asked => (bucket, asked.map(Beside::ChargeOneHit)),
         };
         let mut step = Self { rule, check: None, given_back, beside };
         // Under `SHADOW_MODE` a descriptor is still told as over, but nobody is denied.

@@ -123,6 +123,7 @@ impl EnvoyService {
         let plan = Plan::of(call, &rules).inspect_err(|cause| self.note_refusal(cause))?;
         let decided = plan.decide(&self.0.limiter).await;
         let outcomes = plan.outcomes(&decided);
+        plan.charge_single_hits(&outcomes, &self.0.limiter);
         for outcome in &outcomes {
             if let (Some(hook), Outcome::Counted(counted)) = (&self.0.on_decision, outcome) {
                 hook(counted.decision);

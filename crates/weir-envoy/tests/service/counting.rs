@@ -276,3 +276,16 @@ async fn charges_of_one_hit_count_though_another_instance_takes_them() {
     }
     assert_eq!(served, 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn single_hits_and_a_large_charge_add_up_though_another_instance_takes_them() {
+    let limiter = Limiter::in_memory();
+    let [asks, charges] = [(); 2].map(|()| {
+        EnvoyService::new(limiter.clone(), rules("- { key: a, rate: 10/day }", &Options::default()))
+    });
+    for (client, charge, expected) in [("a=1", 7, "OVER_LIMIT: over"), ("a=2", 4, "OK: 1")] {
+        ask(&charges, &[client; 5]).await;
+        ask(&charges, &[&format!("{client} +{charge}")]).await;
+        assert_eq!(ask(&asks, &[&format!("{client} +0")]).await, expected);
+    }
+}
