@@ -202,6 +202,32 @@ async fn an_operator_finds_raises_and_blocks_a_descriptor() {
     assert!(services[0].admin("/status").await.contains("app.user"));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_block_follows_its_descriptor_to_a_renamed_rule() {
+    let redis = Server::start();
+    let service =
+        Gateway::envoy(&daily(1_000), &["--redis", &redis.url(), "--redis-timeout", "5s"]);
+    let command = |line: &str| {
+        let mut command = binary();
+        command.args(line.split(' ')).args(["--redis", &redis.url(), "--rules"]);
+        run(command.arg(service.rules_path()))
+    };
+    let passes = async |user| admitted(std::slice::from_ref(&service), user, 1).await == 1;
+    assert_eq!(command("block app.user user=bob --for 1h").0, 0);
+    eventually("it is blocked", async || !passes("bob").await).await;
+
+    let renamed = "domain: app\ndescriptors:\n\
+        - { key: user, rate_limit: { name: users, unit: day, requests_per_unit: 1000 } }\n";
+    mount_rules(&service.rules_path(), renamed);
+    service.until_logged("reloaded", 1).await;
+    assert_eq!((passes("bob").await, passes("ada").await), (false, true));
+    assert!(command("inspect users user=bob").1.contains("rule: a block"));
+
+    let (code, printed) = command("clear users user=bob");
+    assert!(code == 0 && printed.contains("ended: a block"), "{printed}");
+    eventually("it is served", async || passes("bob").await).await;
+}
+
 #[tokio::test]
 async fn it_pays_what_it_owes_when_it_is_stopped_and_warns_of_a_short_deadline() {
     let redis = Server::start();

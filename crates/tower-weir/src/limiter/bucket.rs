@@ -49,6 +49,15 @@ impl Bucket {
         Ok(Self { name, identity, quota, fallback: Fallback::default_for(&identity), overdraft: 0 })
     }
 
+    /// The same bucket under another quota, as for an [override](crate::Limiter::set_override).
+    ///
+    /// # Errors
+    ///
+    /// If the quota is outside its [range](Quota#range).
+    pub fn with_quota(self, quota: Quota) -> Result<Self, ConfigError> {
+        Self::new(self.name(), self.identity, quota).map(|_| Self { quota, ..self })
+    }
+
     /// Sets what decides while Redis does not.
     #[must_use]
     pub fn fallback(mut self, fallback: Fallback) -> Self {
@@ -75,8 +84,9 @@ impl Bucket {
         self
     }
 
-    /// Keeps its count under this name, which limits of any name can share. Headers, metrics,
-    /// overrides and blocks still go by the limit's.
+    /// Keeps its count under this name, so that the limit can be renamed. For the same reason it
+    /// goes by an override or a block that its client has under any other limit. So it is for
+    /// identities that only one limit covers at a time. Headers and metrics have the limit's name.
     ///
     /// # Errors
     ///

@@ -10,15 +10,13 @@ use sha2::{Digest as _, Sha256};
 use super::{
     Name, Slot,
     gathering::{Gathering, Home},
+    name::OF_A_BARE_QUOTA,
 };
 use crate::ConfigError;
 
 /// The name of the key that goes first. A proxy may hash the whole of that key, so it is
 /// the same for everything with one hash tag.
 const LEAD: &[u8] = b"~";
-
-/// How the name that a bare quota is stored under starts.
-pub(crate) const OF_A_BARE_QUOTA: &str = "default:";
 
 /// 128 bits in unpadded base64url. It is the key's hash tag, so one identity's
 /// buckets share a Cluster slot.

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const MAX_LEN: usize = 64;
+/// How the name that a bare quota is stored under starts.
+pub(crate) const OF_A_BARE_QUOTA: &str = "default:";
 
 /// Every decision holds its limit's name, and a reference count that all cores
 /// share costs as much as the arithmetic. So this many names are kept for good.
@@ -116,6 +118,12 @@ impl Name {
     #[inline]
     pub(crate) fn is_stored_apart(&self) -> bool {
         self.inner().stored_hash != self.inner().hash as u64
+    }
+
+    /// Whether its clients' counts and rules outlast a change of the limit's name.
+    #[inline]
+    pub(crate) fn follows_its_client(&self) -> bool {
+        self.is_stored_apart() && !self.stored().starts_with(OF_A_BARE_QUOTA)
     }
 
     pub(crate) fn stored_hash(&self) -> u64 {

@@ -70,8 +70,11 @@ pub(super) fn line_of(fleet: &Fleet, target: &Target) -> String {
         return "rule: unknown; the rules cannot be read, so an override or a block is left out above\n"
             .to_owned();
     }
-    let is_its =
-        |rule: &FleetRule| (rule.limit(), rule.digest()) == (target.bucket.name(), &target.digest);
+    // An Envoy descriptor keeps its rule under another limit's name.
+    let is_its = |rule: &FleetRule| {
+        rule.digest() == target.digest
+            && (rule.limit() == target.bucket.name() || target.policy.is_none())
+    };
     let rule = fleet.limiter.rules().into_iter().find(is_its);
     rule.map(|rule| format!("rule: {}\n", describe(&rule))).unwrap_or_default()
 }
@@ -95,7 +98,7 @@ fn overridden(target: &Target, args: &OverrideArgs) -> Result<Bucket> {
         "the limit {name:?} takes {}",
         if counts_places { "--concurrent, and no rate" } else { "--rate, and not --concurrent" },
     );
-    let bucket = Bucket::new(name, standing.identity(), quota)?;
+    let bucket = standing.clone().with_quota(quota)?;
     target.policy.iter().try_for_each(|policy| policy.validate_override(&bucket))?;
     Ok(bucket)
 }

@@ -9,7 +9,7 @@ use crate::{
     error::Fault,
     limiter::{agreement::Touches, bucket::Bucket, handle::Limiter},
     store::{
-        Name,
+        Digest, Name,
         scripts::rules::{self, Effect, Rule},
     },
 };
@@ -144,12 +144,30 @@ impl Limiter {
         duration: Duration,
     ) -> Result<Option<FleetRule>, StoreError> {
         self.allow(bucket, Touches::Rule).await?;
+        let (core, digest) = (&self.core, bucket.identity.digest(&self.core.keys));
+        if bucket.name.follows_its_client() {
+            self.refresh_rules().await?;
+        }
+        let old_name = core.records.rulebook.other_name(&digest, &bucket.name, core.clock.now());
+        let replaced = self.write_under(digest, &bucket.name, effect, duration).await?;
+        match old_name {
+            Some(name) => self.write_under(digest, &name, Effect::Cleared, Duration::ZERO).await,
+            None => Ok(replaced),
+        }
+    }
+
+    async fn write_under(
+        &self,
+        digest: Digest,
+        limit: &Name,
+        effect: Effect,
+        duration: Duration,
+    ) -> Result<Option<FleetRule>, StoreError> {
         let (core, book) = (&self.core, &self.core.records.rulebook);
         let effect = if duration.is_zero() { Effect::Cleared } else { effect };
-        let (digest, length) =
-            (bucket.identity.digest(&core.keys), Micros::of(duration).min(MAX_PERIOD));
+        let length = Micros::of(duration).min(MAX_PERIOD);
         let Some(redis) = core.backend.redis() else {
-            let (limit, now) = (bucket.name.clone(), core.clock.now());
+            let (limit, now) = (limit.clone(), core.clock.now());
             let rule = Rule {
                 digest,
                 limit,
@@ -165,14 +183,14 @@ impl Limiter {
             let asked = redis.now();
             let script = rules::set(
                 &digest,
-                &bucket.name,
+                limit,
                 (effect, length),
                 redis.instance() ^ asked.0,
                 redis.redis_time(),
             );
             let written = rules::written(&redis.run_script(script).await?)?;
             book.merge(written.rule, written.time, (asked, redis.now()));
-            book.doubt(&digest, &bucket.name);
+            book.doubt(&digest, limit);
             Ok(written.replaced.and_then(|rule| FleetRule::of(&rule, written.time)))
         };
         redis.command("rules", write).await

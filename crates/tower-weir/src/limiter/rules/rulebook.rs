@@ -4,7 +4,7 @@
 //! says, and what it then has that Redis lacks was lost there.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -43,6 +43,8 @@ pub(crate) struct Rulebook {
 #[derive(Default)]
 struct LocalCopy {
     rules: HashMap<u128, Kept>,
+    /// The hashes of the limits that may have rules in force.
+    limits: HashSet<u128>,
     /// That of the last change in Redis that it has.
     mark: String,
     /// Redis's clock, which the rules' times are on.
@@ -62,14 +64,26 @@ fn key(digest: &Digest, limit: &Name) -> u128 {
 }
 
 #[inline]
-fn bit(limit: &Name) -> u64 {
-    1 << (limit.hash() as u64 % 64)
+fn bit(limit_hash: u128) -> u64 {
+    1 << (limit_hash as u64 % 64)
 }
 
 impl LocalCopy {
     #[inline]
     fn time(&self, now: Timestamp) -> Timestamp {
         self.skew.unwrap_or_default().to_theirs(now)
+    }
+
+    /// The rule in force for the client with this `digest`.
+    #[inline]
+    fn rule(&self, digest: &Digest, limit: &Name, now: Timestamp) -> Option<&Rule> {
+        let (client, time) = (u128::from_le_bytes(digest.bits()), self.time(now));
+        let under = |limit: &u128| {
+            self.rules.get(&(client ^ limit)).map(|kept| &kept.rule).filter(|rule| rule.ends > time)
+        };
+        let under_another_name =
+            || self.limits.iter().filter_map(under).max_by_key(|it| it.written);
+        under(&limit.hash()).or_else(|| limit.follows_its_client().then(under_another_name)?)
     }
 
     /// Gives the bits of the limits that have rules in force.
@@ -80,7 +94,8 @@ impl LocalCopy {
             self.rules.shrink_to_fit();
         }
         let in_force = self.rules.values().filter(|kept| kept.rule.ends > time);
-        in_force.fold(0, |limits, kept| limits | bit(&kept.rule.limit))
+        self.limits = in_force.map(|kept| kept.rule.limit.hash()).collect();
+        self.limits.iter().fold(0, |bits, limit| bits | bit(*limit))
     }
 }
 
@@ -94,25 +109,35 @@ impl Rulebook {
     /// Whether a check of `limit` can go ahead with no regard to the rules.
     #[inline]
     pub(crate) fn is_silent_on(&self, limit: &Name, now: Timestamp) -> bool {
-        self.limits.load(Relaxed) & bit(limit) == 0 && self.freshness.is_current(now)
+        !self.may_have_rules(limit) && self.freshness.is_current(now)
+    }
+
+    #[inline]
+    fn may_have_rules(&self, limit: &Name) -> bool {
+        let limits = self.limits.load(Relaxed);
+        limits != 0 && (limits & bit(limit.hash()) != 0 || limit.follows_its_client())
     }
 
     /// Gives `bucket` the quota of its override, if it has one. Says whether it is blocked.
     #[inline]
     pub(crate) fn apply_to(&self, bucket: &mut Bucket, keys: &Keys, now: Timestamp) -> bool {
-        if self.limits.load(Relaxed) & bit(&bucket.name) == 0 {
+        if !self.may_have_rules(&bucket.name) {
             return false;
         }
-        let key = key(&bucket.identity.digest(keys), &bucket.name);
-        let copy = self.copy.read();
-        let rule =
-            copy.rules.get(&key).map(|kept| &kept.rule).filter(|rule| rule.ends > copy.time(now));
+        let (digest, copy) = (bucket.identity.digest(keys), self.copy.read());
+        let rule = copy.rule(&digest, &bucket.name, now);
         match rule.map(|rule| rule.effect) {
             Some(Effect::Block) => return true,
             Some(Effect::Override(wanted)) => bucket.quota = overridden(bucket.quota, wanted),
             Some(Effect::Cleared) | None => {}
         }
         false
+    }
+
+    /// The name that a client's rule has, if that is not the name of its `limit`.
+    pub(super) fn other_name(&self, digest: &Digest, limit: &Name, now: Timestamp) -> Option<Name> {
+        let copy = self.copy.read();
+        copy.rule(digest, limit, now).map(|rule| rule.limit.clone()).filter(|name| name != limit)
     }
 
     pub(super) fn in_force(&self, now: Timestamp) -> Vec<FleetRule> {
@@ -166,7 +191,8 @@ impl Rulebook {
             None => {}
         }
         if rule.effect != Effect::Cleared {
-            self.limits.fetch_or(bit(&rule.limit), Relaxed);
+            copy.limits.insert(rule.limit.hash());
+            self.limits.fetch_or(bit(rule.limit.hash()), Relaxed);
         }
         copy.rules.insert(key, Kept { rule, is_in_redis: true });
     }
