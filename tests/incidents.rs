@@ -243,3 +243,19 @@ async fn a_rule_of_a_limit_that_is_gone_can_be_cleared() {
     let (code, printed) = gateway.command(&format!("clear {}", client.join(" ")));
     assert!(code == 0 && printed.contains("ended: a block"), "{printed}");
 }
+
+#[tokio::test]
+async fn a_rule_is_not_set_under_a_name_that_nothing_shows_to_be_a_limit() {
+    const KEY: &str = "sk-live-4eC39HqLyjWDarjtT1zdp7dc";
+    let server = Server::start();
+    let gateway = Gateway::start(&format!("redis.urls = '{}'\n{ROOMY}", server.url()));
+    let command = |line: &str| run(binary().args(line.split(' ')).args(["--redis", &server.url()]));
+    let client = "--digest r2b8N5PpL1u7sGxWcE9aTg --for 1h";
+    for line in
+        [format!("{KEY} {client}"), format!("{KEY} {client} --force"), format!("apy {client}")]
+    {
+        let (code, printed) = command(&format!("block {line}"));
+        assert!(code == 2 && printed.contains("--config") && !printed.contains(KEY), "{printed}");
+    }
+    assert!(gateway.command("rules").1.starts_with("No overrides"));
+}

@@ -109,7 +109,24 @@ impl Fleet {
                 fleet.prefix()
             )));
         }
+        if !target.is_limit_known {
+            fleet.refuse_an_unknown_limit(args).map_err(Failure::Input)?;
+        }
         Ok((fleet, target))
+    }
+
+    /// A rule under a mistyped name would do nothing, and a key in its place would be stored.
+    fn refuse_an_unknown_limit(&self, args: &ClientArgs) -> Result<()> {
+        let name = args.limit.as_str();
+        let top = self.ask(self.limiter.most_denied()).unwrap_or_default();
+        let _ = self.ask(self.limiter.refresh_rules());
+        let is_in_use = top.iter().any(|row| row.limit() == name)
+            || self.limiter.rules().iter().any(|rule| rule.limit() == name);
+        ensure!(
+            is_in_use || (args.force && tower_weir::without_secrets(name, name) == name),
+            "neither `top` nor `rules` shows that LIMIT; give --config or --rules to have it checked"
+        );
+        Ok(())
     }
 
     /// The same for a limit that may be gone from the config, if the client is given by its digest.

@@ -14,6 +14,8 @@ pub(super) struct Target {
     pub(super) hits_asked_for: Option<Bucket>,
     pub(super) digest: String,
     pub(super) is_shadow: bool,
+    /// A config or a rule file has its name.
+    pub(super) is_limit_known: bool,
     /// If not, the bucket's is a stand-in that nothing is stored under.
     pub(super) is_quota_known: bool,
     /// The config's, unless the limit is the Envoy service's.
@@ -44,6 +46,7 @@ impl Target {
                 .limits()
                 .iter()
                 .any(|other| other.name() == limit && other.is_shadow()),
+            is_limit_known: true,
             is_quota_known: true,
             policy: Some(built),
         })
@@ -83,7 +86,8 @@ impl Target {
             .digest
             .as_deref()
             .context("give --config with the limits, or --rules, or else --digest")?;
-        Self::of(args, limiter, Identity::from_digest(digest.trim()).context("--digest")?, None)
+        let identity = Identity::from_digest(digest.trim()).context("--digest")?;
+        Ok(Self { is_limit_known: false, ..Self::of(args, limiter, identity, None)? })
     }
 
     fn of(
@@ -102,6 +106,7 @@ impl Target {
             bucket,
             digest: limiter.digest(&identity),
             is_shadow: rule.is_some_and(Rule::is_shadow),
+            is_limit_known: true,
             is_quota_known: quota.is_some(),
             policy: None,
         })
