@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use weir_testkit::{Server, eventually};
+use weir_testkit::{Cluster, Server, avoid_midnight, eventually};
 
 use crate::support::*;
 
@@ -98,5 +98,20 @@ async fn a_restart_that_loses_data_is_counted_whatever_the_quota() {
         server.kill();
         server.restart();
         eventually(rate, async || losses().await > 0.0).await;
+    }
+}
+
+#[tokio::test]
+async fn so_is_a_restart_of_any_one_shard() {
+    avoid_midnight();
+    let mut cluster = Cluster::start();
+    let gateway = Gateway::start(&format!("redis.urls = '{}'\n{ROOMY}", cluster.url()));
+    let losses = async || gateway.metric(r#"kind="data_lost""#).await;
+    for shard in 0..3 {
+        let before = losses().await;
+        assert_eq!(before > 0.0, shard > 0);
+        cluster.nodes[shard].kill();
+        cluster.nodes[shard].restart();
+        eventually("it is counted", async || losses().await > before).await;
     }
 }

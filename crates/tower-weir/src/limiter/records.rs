@@ -24,7 +24,6 @@ pub(crate) struct Records {
     pub(crate) tally: Tally,
     pub(crate) estimates: OpenEstimates,
     /// Tells the writing loop that something has come due.
-    /// Wakes the writing loop.
     pub(super) wake: Arc<Notify>,
 }
 

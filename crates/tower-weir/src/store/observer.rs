@@ -10,6 +10,9 @@ pub(crate) trait Observer: Send + Sync {
 
     /// Redis's clock against the process's, from a call that is no client's.
     fn observe_clock(&self, time: Timestamp, heard: &Heard);
+
+    /// A node has lost its data.
+    fn observe_loss(&self, heard: &Heard);
 }
 
 /// What Redis says of one entry's bucket.

@@ -16,7 +16,7 @@ pub(crate) use snapshot::{Snapshot, Watched};
 use writers::{Writers, Writing};
 
 const POLL: Duration = Duration::from_millis(300);
-/// How long a file must stay the same, if its writer cannot be seen.
+/// How long a file that was written in place must stay the same.
 const QUIET: Duration = Duration::from_secs(2);
 
 /// A server whose limits can be replaced. The files may change while they are read, so that is a

@@ -381,4 +381,8 @@ impl Observer for Outbox {
     fn observe_clock(&self, time: Timestamp, heard: &Heard) {
         self.cache.note_clock(time, heard);
     }
+
+    fn observe_loss(&self, heard: &Heard) {
+        self.cache.note_loss(heard.at);
+    }
 }

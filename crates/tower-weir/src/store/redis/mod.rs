@@ -5,6 +5,7 @@
 //! in the wire format of `script`.
 
 mod batch;
+mod probe;
 mod protocol;
 mod request;
 mod script;

@@ -10,15 +10,16 @@ use smallvec::SmallVec;
 
 use super::{
     batch::{self, Fold, Run},
+    probe::Probe,
     request::{Request, answer_script},
     script::{self, Notes, Options},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
 use crate::{
     StoreError,
-    bucket::{Action, Level, Micros, Op, Quota, Timestamp},
+    bucket::{Level, Micros, Op, Timestamp},
     error::Fault,
-    store::{Answer, Clock, Digest, Group, Heard, Keys, Name, Observer, Reply},
+    store::{Answer, Clock, Heard, Keys, Name, Observer, Reply},
     telemetry,
 };
 
@@ -38,7 +39,7 @@ pub(super) struct BucketProtocol {
     clock: Clock,
     writer: u64,
     observer: Arc<dyn Observer>,
-    probe_name: Name,
+    probe: Probe,
     /// A foreign value, and one of a later format.
     warned_of: [AtomicBool; 2],
 }
@@ -47,11 +48,8 @@ impl Protocol for BucketProtocol {
     type Call = Request;
     type Packing = Vec<Run>;
 
-    /// A charge to a bucket that is full again, and so expires, at once.
     fn probe(&self, number: u32) -> Request {
-        let digest = Digest::of_bits(&u128::from(number).to_le_bytes());
-        let op = Op::new(Quota::per_second(1_000_000), Action::Charge, 1);
-        Request::new(Group::of_one(digest, None, self.probe_name.clone(), op), &self.keys)
+        Request::new(self.probe.group(number), &self.keys)
     }
 
     fn pack(&self, jobs: &[Job<Request>], dialect: &mut Dialect) -> (Pipeline, Vec<Run>) {
@@ -178,8 +176,8 @@ impl Protocol for BucketProtocol {
 
 impl BucketProtocol {
     pub(super) fn new(keys: Keys, clock: Clock, writer: u64, observer: Arc<dyn Observer>) -> Self {
-        let (probe_name, script) = (Name::unchecked("~probe"), script::Text::of(keys.imports()));
-        Self { keys, script, clock, writer, observer, probe_name, warned_of: Default::default() }
+        let (probe, script) = (Probe::new(), script::Text::of(keys.imports()));
+        Self { keys, script, clock, writer, observer, probe, warned_of: Default::default() }
     }
 
     /// In format 1 a count was under its limit's name. The script can tell that key from the new
@@ -199,6 +197,9 @@ impl BucketProtocol {
     fn observe(&self, fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer], heard: &Heard) {
         let group = &fold.leader(jobs).call.group;
         if group.client.is_none() {
+            if self.probe.shows_a_loss(group, &answers[0]) {
+                self.observer.observe_loss(heard);
+            }
             return self.observer.observe_clock(answers[0].level.at, heard);
         }
         if self.observer.observe(group, answers, heard) {

@@ -12,7 +12,7 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     /// How one pipeline's jobs were put into its commands.
     type Packing: Send + Unpin;
 
-    /// A call that writes, and leaves nothing behind. Numbers spread over the slots.
+    /// A call that writes. Numbers spread over the slots.
     fn probe(&self, number: u32) -> Self::Call;
 
     fn pack(&self, jobs: &[Job<Self::Call>], dialect: &mut Dialect) -> (Pipeline, Self::Packing);
