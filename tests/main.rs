@@ -25,4 +25,5 @@ mod starting;
 mod streams;
 mod support;
 mod upstream_lines;
+mod waiting;
 mod wire;

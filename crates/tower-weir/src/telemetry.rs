@@ -98,6 +98,7 @@ pub(crate) fn describe() {
             "weir_owed_tokens",
             "Tokens spent that Redis has not acknowledged."
         );
+        metrics::describe_gauge!("weir_waiting_requests", "Requests that are waiting their turn.");
         metrics::describe_gauge!("weir_local_buckets", "Buckets held in this process.");
     }
 }
@@ -154,6 +155,24 @@ impl OwedTokens {
 impl Drop for OwedTokens {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// Counts a request in `weir_waiting_requests`, until it is dropped.
+pub(crate) struct Waiting(());
+
+impl Waiting {
+    pub(crate) fn start() -> Self {
+        #[cfg(feature = "metrics-025")]
+        metrics::gauge!("weir_waiting_requests").increment(1);
+        Self(())
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        #[cfg(feature = "metrics-025")]
+        metrics::gauge!("weir_waiting_requests").decrement(1);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{SignalKind, signal};
 use tower::{Layer, service_fn};
@@ -79,7 +80,8 @@ impl Gateway {
         metrics: Option<PrometheusHandle>,
         log: &Log,
     ) -> Result<()> {
-        let stop = process::stop_signal()?;
+        let (stop, limiter) = (process::stop_signal()?, self.limiter.clone());
+        let stop = stop.map(move |()| limiter.stop_waiting());
         let hangups = signal(SignalKind::hangup())?;
         process::raise_file_limit(&self.config.server);
         process::connect(&self.limiter).await;

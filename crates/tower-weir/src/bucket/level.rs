@@ -7,7 +7,7 @@ use super::{Micros, Quota, Timestamp};
 /// All of it is integers, so no fraction of a token is ever lost or gained.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Level {
-    /// Tokens missing, rounded up. Above the burst for debt and reservations.
+    /// Tokens missing, rounded up. Above the burst for debt.
     pub(crate) used: u64,
     /// How much of the next token is back, in units of `1 / period` token.
     /// Zero when the bucket is full or windowed.
@@ -17,11 +17,13 @@ pub(crate) struct Level {
     pub(crate) paused: Micros,
     /// The tokens a period of a larger quota that the count was used under, or else 0.
     pub(crate) rate: u64,
+    /// What the take that found it must leave for others. No store keeps this.
+    pub(crate) kept: u64,
 }
 
 impl Level {
     pub(crate) fn full(at: Timestamp) -> Self {
-        Self { used: 0, credit: 0, at, paused: Micros::ZERO, rate: 0 }
+        Self { used: 0, credit: 0, at, paused: Micros::ZERO, rate: 0, kept: 0 }
     }
 
     pub(crate) fn empty(quota: &Quota, at: Timestamp) -> Self {
@@ -71,9 +73,9 @@ impl Level {
         };
         let paused = self.paused - elapsed;
         if gained >= self.used {
-            return Self { paused, ..Self::full(now) };
+            return Self { paused, kept: self.kept, ..Self::full(now) };
         }
-        Self { used: self.used - gained, credit, at: now, paused, rate: self.rate }
+        Self { used: self.used - gained, credit, at: now, paused, ..self }
     }
 
     /// The time until no more than `used` tokens are missing, and it is not paused.
@@ -106,12 +108,13 @@ impl Level {
     /// Whether `cost` fits with no wait.
     #[inline]
     pub(crate) fn has_room(&self, quota: &Quota, cost: u64) -> bool {
-        !quota.never_fits(cost) && self.used <= quota.burst - cost && !self.is_paused()
+        !quota.never_fits(cost) && self.used + self.kept <= quota.burst - cost && !self.is_paused()
     }
 
     /// The time until `cost` fits, or `None` if it never will.
     pub(crate) fn wait_for(&self, quota: &Quota, cost: u64) -> Option<Micros> {
-        (!quota.never_fits(cost)).then(|| self.time_until(quota, quota.burst - cost))
+        let behind_the_others = Self { used: self.used + self.kept, ..*self };
+        (!quota.never_fits(cost)).then(|| behind_the_others.time_until(quota, quota.burst - cost))
     }
 }
 

@@ -15,6 +15,7 @@ mod schedule;
 mod stored;
 mod text;
 mod time;
+mod turn;
 mod zone;
 
 pub(crate) use calendar::{Calendar, Length};
@@ -27,4 +28,5 @@ pub(crate) use quota::Refill;
 pub(crate) use range::{MAX_DEBT, MAX_PERIOD, MAX_WAIT};
 pub(crate) use stored::{MOST_COUNTS, Marks, Stored};
 pub(crate) use time::{Micros, Skew, Time, Timestamp};
+pub(crate) use turn::Turn;
 pub(crate) use zone::Zone;

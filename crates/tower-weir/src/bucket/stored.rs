@@ -177,6 +177,7 @@ fn is_ahead(count: &Count, now: Timestamp) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bucket::Turn;
 
     const SECOND: Micros = Micros::SECOND;
     /// 15 January 2027, 08:00 UTC.
@@ -209,7 +210,7 @@ mod tests {
     }
 
     fn refund(quota: Quota, cost: u64, until: Timestamp) -> Op {
-        Op::new(quota, Action::Refund { taken_at: START, until, due: Timestamp::NEVER }, cost)
+        Op::new(quota, Action::Refund { taken_at: START, until }, cost)
     }
 
     #[test]
@@ -245,7 +246,8 @@ mod tests {
     fn waiters_under_a_lowered_quota_are_timed_by_its_own_rate() {
         let (higher, lower) = (Quota::per_second(1_000), Quota::per_second(10));
         let mut bucket = Stored::after(higher, 10);
-        let wait = Op::new(lower, Action::Take { max_wait: SECOND }, 1);
+        let wait =
+            Op::new(lower, Action::TakeInTurn(Turn { early: 1_000_000, ..Turn::default() }), 1);
         assert_eq!((0..50).filter(|_| bucket.run(wait, START)).count(), 10);
         assert_eq!(bucket.used(lower, START + SECOND), 10);
     }

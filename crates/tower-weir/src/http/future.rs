@@ -12,6 +12,8 @@ use http::{Request, Response, request::Parts};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+#[cfg(feature = "axum-08")]
+use super::read_ahead::ReadAhead;
 use super::{
     ResponseBody,
     discard::discard,
@@ -20,8 +22,40 @@ use super::{
 
 /// What stays out of the boxed future, so that it need not be `Send` or `'static`.
 pub(super) struct Parked<S, B> {
-    pub(super) inner: S,
-    pub(super) body: B,
+    inner: S,
+    body: B,
+    #[cfg(feature = "axum-08")]
+    read_ahead: Option<Box<ReadAhead>>,
+}
+
+impl<S, B: 'static> Parked<S, B> {
+    pub(super) fn new(inner: S, body: B) -> Self {
+        Self {
+            inner,
+            body,
+            #[cfg(feature = "axum-08")]
+            read_ahead: None,
+        }
+    }
+
+    /// For a `request` that may wait.
+    #[cfg(feature = "axum-08")]
+    pub(super) fn reading_ahead(mut self, request: &Parts) -> Self {
+        self.read_ahead = ReadAhead::of(request, &mut self.body);
+        self
+    }
+
+    /// Polls the `decision`. The body is whole again once that is ready.
+    #[inline]
+    fn poll_beside<T>(&mut self, decision: &mut BoxFuture<'_, T>, cx: &mut Context<'_>) -> Poll<T> {
+        let polled = decision.as_mut().poll(cx);
+        #[cfg(feature = "axum-08")]
+        match self.read_ahead.take_if(|_| polled.is_ready()) {
+            Some(read) => read.put_back(&mut self.body),
+            None => self.read_ahead.iter_mut().for_each(|read| read.fill(cx)),
+        }
+        polled
+    }
 }
 
 pin_project! {
@@ -72,7 +106,8 @@ where
         let mut state = self.project().state;
         loop {
             match state.as_mut().project() {
-                Projection::Deciding { next, .. } => match ready!(next.as_mut().poll(cx)) {
+                Projection::Deciding { next, parked } => match ready!(parked.poll_beside(next, cx))
+                {
                     (Next::Answer(response), parts) => {
                         let answered = State::Answered { response };
                         if let Owned::Deciding { parked, .. } =

@@ -11,6 +11,8 @@ mod gate;
 mod grpc;
 mod layer;
 mod places;
+#[cfg(feature = "axum-08")]
+mod read_ahead;
 mod refusal;
 mod response;
 mod service;

@@ -15,12 +15,13 @@ use super::{
     gate::Gate,
     response::{Next, next_step, rejected},
 };
-use crate::limiter::{Admission, Checks};
+use crate::limiter::{Admission, Checks, waiter};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer), as `tower::Layer::layer` makes it.
 ///
-/// It keeps the inner error type, and is ready when the inner service is. It reads a body only to
-/// throw away that of a denied upload, for up to 10 s and 64 MiB, so that the client gets its answer.
+/// It keeps the inner error type, and is ready when the inner service is. It throws away the body
+/// of a denied upload, for up to 10 s and 64 MiB, so that the client gets its answer. Under axum it reads
+/// the first 64 KiB of a waiting request's body, so that the server notices a hang-up.
 #[derive(Clone, Debug)]
 pub struct RateLimitService<S> {
     inner: S,
@@ -72,6 +73,19 @@ where
             return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
         }
         let mut decisions = Decisions::new(&parts.extensions, client_ip);
+        if waiter::may_wait(&checks) {
+            // Readiness can be a scarce permit, so a request that may wait lets go of it.
+            self.inner = self.inner.clone();
+            let parked = Parked::new(self.inner.clone(), body);
+            #[cfg(feature = "axum-08")]
+            let parked = parked.reading_ahead(&parts);
+            let (gate, rules) = (gate.clone(), arc_swap::Guard::into_inner(rules));
+            let next = Box::pin(async move {
+                waiter::decide(&gate.limiter.core, checks, decisions.innermost_mut()).await;
+                (next_step(&gate, &rules, &mut parts, decisions), parts)
+            });
+            return ResponseFuture::deciding(next, parked);
+        }
         let mut admission = Admission::new(&gate.limiter.core);
         if admission.begin(&mut checks, decisions.innermost_mut()) {
             return match next_step(gate, &rules, &mut parts, decisions) {
@@ -85,19 +99,15 @@ where
                 }
             };
         }
-        // The readied service goes with the request. But readiness can be a
-        // scarce permit, so a request that may wait for tokens lets go of it.
+        // The readied service goes with the request.
         let clone = self.inner.clone();
-        let mut inner = std::mem::replace(&mut self.inner, clone);
-        if admission.may_wait_for_tokens() {
-            inner = self.inner.clone();
-        }
+        let inner = std::mem::replace(&mut self.inner, clone);
         let (gate, rules) = (gate.clone(), arc_swap::Guard::into_inner(rules));
         let mut admission = admission.detach();
         let next = Box::pin(async move {
             admission.finish(decisions.innermost_mut()).await;
             (next_step(&gate, &rules, &mut parts, decisions), parts)
         });
-        ResponseFuture::deciding(next, Parked { inner, body })
+        ResponseFuture::deciding(next, Parked::new(inner, body))
     }
 }

@@ -90,7 +90,7 @@ impl Limiter {
     /// instance: for a vendor's `Retry-After`. Of pauses that overlap, the last to end holds.
     ///
     /// The bucket refills meanwhile. A request that is already waiting, and whose turn
-    /// falls in the pause, goes after it and within the burst, or is denied if that would
+    /// falls in the pause, goes after it, or is denied if that would
     /// outlast its `max_wait`. If Redis does not answer, this instance pauses and tells it later.
     ///
     /// ```

@@ -53,6 +53,31 @@ impl Backend {
         }
     }
 
+    /// What `check` would find behind waiters for so many `tokens`, and into how many shares the quota
+    /// is divided just now. Nobody can tell when a place will be free, so they all look taken.
+    pub(crate) fn level_behind(
+        &self,
+        client: ClientId,
+        check: &Check,
+        tokens: u64,
+        now: Timestamp,
+    ) -> (Level, u32) {
+        let (id, bucket) = (client.bucket(&check.bucket.name), &check.bucket);
+        let (level, share) = match self {
+            _ if bucket.quota.is_concurrent() => return (Level::empty(&bucket.quota, now), 1),
+            Self::Memory(store) => (store.level(id, &bucket.quota, now), 1),
+            Self::Redis(redis) => match bucket.fallback {
+                _ if redis.is_up(&redis.digest(bucket)) => {
+                    (redis.outbox().level(id, &bucket.quota, now), 1)
+                }
+                // No level has a say in these.
+                Fallback::Allow | Fallback::Deny => return (Level::full(now), 1),
+                _ => (redis.outbox().level(id, &bucket.quota, now), redis.share(bucket)),
+            },
+        };
+        (Level { kept: tokens.saturating_mul(share.into()).min(MAX_DEBT), ..level }, share)
+    }
+
     /// Gives back the tokens that a check took with this `outcome`.
     pub(crate) fn refund(
         &self,

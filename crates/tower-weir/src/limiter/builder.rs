@@ -178,7 +178,7 @@ impl LimiterBuilder {
         self
     }
 
-    /// The most requests that wait for tokens at once, 10,000 by default. Beyond
+    /// The most requests that wait at once, 10,000 by default. Beyond
     /// it, the client with the most of them is the one that is denied.
     pub fn max_waiters(mut self, requests: usize) -> Self {
         self.max_waiters = requests;

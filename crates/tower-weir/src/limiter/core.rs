@@ -16,7 +16,7 @@ use super::{
     outbox::table::Outbox,
     records::Records,
     redis_backend::RedisBackend,
-    waiting::{expected::Expected, room::WaitingRoom},
+    waiting::{queue::Queues, room::WaitingRoom},
 };
 use crate::{
     StoreError,
@@ -43,7 +43,7 @@ pub(crate) struct Core {
     pub(crate) clock: Clock,
     pub(crate) ids: ClientIds,
     pub(crate) waiting_room: WaitingRoom,
-    pub(crate) expected: Arc<Expected>,
+    pub(crate) queues: Queues,
     pub(crate) bare_quotas: BareQuotas,
     /// For each limit of a layer, by its name's hash: whether it is concurrent, and its cost.
     pub(crate) limits: Mutex<HashMap<u128, (bool, u64)>>,
@@ -78,7 +78,7 @@ impl Core {
             clock,
             ids,
             waiting_room: WaitingRoom::new(max_waiters),
-            expected: Arc::default(),
+            queues: Queues::new(),
             limits: Mutex::default(),
         }
     }

@@ -28,7 +28,7 @@ use super::{
     records,
     rules::refresh,
     usage::publisher,
-    waiting::places,
+    waiting::waiter,
 };
 use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
 
@@ -116,12 +116,10 @@ impl Limiter {
         async move { Verdict(self.decide(checks).await) }
     }
 
-    /// Takes `cost` tokens, waiting its turn for them if that comes within
-    /// `max_wait` (a day at most). Otherwise it is denied at once. Under a concurrent quota it
-    /// asks for a place again, at least ten times a second, until `max_wait` is over.
+    /// Takes `cost` tokens or a place, waiting its turn for up to `max_wait` (a day at most). It is
+    /// denied at once if the tokens cannot come in that time.
     ///
-    /// If the future is dropped during that wait, the tokens go back unless a
-    /// later waiter was timed on them.
+    /// It holds nothing while it waits, so the future can be dropped at no cost.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -140,11 +138,36 @@ impl Limiter {
     }
 
     #[inline]
-    async fn decide(&self, checks: Checks) -> DecisionList {
-        match places::waiting_for_a_place(&checks) {
-            Some(waiting) => Box::pin(places::wait_for_place(&self.core, checks, waiting)).await,
-            None => places::decide_once(&self.core, checks).await,
+    async fn decide(&self, mut checks: Checks) -> DecisionList {
+        let mut decisions = DecisionList::new();
+        if waiter::may_wait(&checks) {
+            Box::pin(waiter::decide(&self.core, checks, &mut decisions)).await;
+        } else {
+            let mut admission = Admission::new(&self.core);
+            if !admission.begin(&mut checks, &mut decisions) {
+                admission.finish(&mut decisions).await;
+            }
         }
+        decisions
+    }
+
+    /// Ends every wait, now and from now on, for a program that is shutting down. A request that would
+    /// have waited is [unavailable](Decision::is_unavailable): over HTTP a 503 with `Retry-After`,
+    /// which a client or a balancer can take to another instance. Requests that fit still pass.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
+    /// # let limiter = Limiter::in_memory();
+    /// let jobs = Bucket::new("jobs", Identity::global(), Quota::per_minute(1))?;
+    /// limiter.stop_waiting();
+    /// assert!(limiter.acquire(&jobs, 1, Duration::from_secs(90)).await.is_allowed());
+    /// assert!(limiter.acquire(&jobs, 1, Duration::from_secs(90)).await.is_unavailable());
+    /// # Ok(()) }
+    /// ```
+    pub fn stop_waiting(&self) {
+        self.core.waiting_room.close();
     }
 
     /// Connects, waits until every primary has run the script, and reads the [rules](Self::rules).

@@ -32,7 +32,7 @@ const STEADY: u32 = 3;
 const MOST: u64 = 1_000_000;
 const PRESENT: Quota = Quota::every(MOST, WINDOW).windowed();
 const LEFT: Quota = Quota::every(MOST, Micros::HOUR).windowed();
-const LOOK: Action = Action::Take { max_wait: Micros::ZERO };
+const LOOK: Action = Action::Take;
 
 #[derive(Default)]
 pub(crate) struct InstanceCount {
@@ -135,7 +135,7 @@ impl InstanceCount {
         let counted_in = self.counted_in.lock().take();
         if let Some(window) = counted_in {
             let until = window + WINDOW - Micros(1);
-            let refund = Action::Refund { taken_at: window, until, due: Timestamp::NEVER };
+            let refund = Action::Refund { taken_at: window, until };
             call(redis, refund, Action::Charge).await;
         }
     }

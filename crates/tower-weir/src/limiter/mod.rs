@@ -7,7 +7,7 @@
 //! - `check` takes a request's checks to their decisions;
 //! - `cache` has what Redis last said;
 //! - `outbox` has what Redis has yet to be sent;
-//! - `waiting` is for requests that wait for tokens, and `permits` for requests in flight;
+//! - `waiting` is for requests that wait their turn, and `permits` for requests in flight;
 //! - `rules` has overrides, blocks and bans;
 //! - `usage` has true costs, and who was denied.
 //!
@@ -50,3 +50,4 @@ pub use identity::Identity;
 pub(crate) use permits::place::Place;
 pub use rules::rule::FleetRule;
 pub use usage::{ranking::DeniedClient, reservation::Reservation};
+pub(crate) use waiting::waiter;

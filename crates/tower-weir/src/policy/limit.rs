@@ -307,7 +307,7 @@ impl Limit {
     }
 
     /// Lets a request wait its turn, for up to this long (a day at most), in
-    /// place of a 429. Of a request's limits only the first with a wait uses it.
+    /// place of a 429. It holds nothing meanwhile, and the waits of its limits do not add up.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -359,8 +359,6 @@ impl Limit {
             return Ok(());
         } else if self.cost != 1 {
             "cost"
-        } else if self.max_wait > Micros::ZERO {
-            "max_wait"
         } else if self.overdraft > 0 {
             "overdraft"
         } else if self.refund_on.is_some() {
@@ -369,7 +367,7 @@ impl Limit {
             return Ok(());
         };
         Err(ConfigError::new(format!(
-            "a concurrent limit takes no {setting}: a request gets one place at once, until it ends"
+            "a concurrent limit takes no {setting}: a request gets one place, until it ends"
         )))
     }
 

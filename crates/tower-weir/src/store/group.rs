@@ -66,7 +66,7 @@ pub(crate) struct Reply {
 impl Reply {
     /// The reply to takes that find these levels.
     pub(crate) fn judge<'a>(takes: impl Iterator<Item = (&'a Op, Level)>) -> Self {
-        let takes: SmallVec<[_; 4]> = takes.collect();
+        let takes: SmallVec<[_; 4]> = takes.map(|(op, found)| (op, op.facing(found))).collect();
         let admitted = takes.iter().all(|(op, found)| op.fits(found));
         let levels = takes.iter().map(|(op, found)| op.applied(*found, admitted.into()));
         Self { admitted, levels: levels.collect() }

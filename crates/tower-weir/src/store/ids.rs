@@ -44,6 +44,12 @@ impl BucketId {
         ClientId(self.0 ^ u128::from(name.stored_hash()))
     }
 
+    /// Bits that differ for each bucket.
+    #[inline]
+    pub(crate) fn bits(self) -> usize {
+        self.0 as usize
+    }
+
     /// Bits that no map uses, and that all of one client's buckets have in common.
     pub(crate) fn client_bits(self) -> usize {
         (self.0 >> 64) as usize

@@ -51,7 +51,7 @@ impl MemoryStore {
     pub(crate) fn run_one(&self, id: BucketId, op: &Op, now: Timestamp) -> (Level, bool) {
         self.0.with(id, now, |shard| {
             shard.edit(id, Kept::default, |kept| {
-                let found = kept.level(&op.quota, now);
+                let found = op.facing(kept.level(&op.quota, now));
                 let admitted = op.fits(&found);
                 (kept.apply(op, found, admitted), admitted)
             })

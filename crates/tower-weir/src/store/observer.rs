@@ -20,6 +20,8 @@ pub(crate) trait Observer: Send + Sync {
 pub(crate) struct Answer {
     /// As the operation left it.
     pub(crate) level: Level,
+    /// Of places that adapt, in thousandths. 0 if there is none.
+    pub(crate) ceiling: u32,
     /// How often the operation ran. Identical takes go as one entry.
     pub(crate) admitted: u16,
     /// When the count was last changed or reset, and when it was made. 0 if there is none.

@@ -22,6 +22,15 @@ impl Store {
     pub(crate) async fn limiter(&self) -> Limiter {
         ready(self.builder()).await
     }
+
+    /// Instances that share their buckets, which in memory only clones do.
+    pub(crate) async fn fleet<const N: usize>(&self) -> [Limiter; N] {
+        let mut fleet = vec![self.limiter().await; N];
+        for instance in fleet.iter_mut().skip(1).filter(|_| matches!(self, Self::Cluster(_))) {
+            *instance = self.limiter().await;
+        }
+        fleet.try_into().unwrap()
+    }
 }
 
 /// Makes two tests of each `async fn(&Store)`. It should read the time from tokio.

@@ -7,8 +7,8 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tower_weir::{Limit, Quota, RateLimitLayer, key};
-use weir_testkit::{Cluster, Fault, Links, holds_within};
+use tower_weir::{Check, Limit, Quota, RateLimitLayer, key};
+use weir_testkit::{Cluster, Fault, Links};
 
 use crate::{
     stores::{Store, on_both_stores},
@@ -17,8 +17,12 @@ use crate::{
 
 on_both_stores!(
     a_client_that_keeps_hanging_up_does_not_crowd_out_quiet_ones,
-    hanging_up_is_charged_only_if_the_place_cannot_be_given_back,
-    hanging_up_drains_a_slow_limit_and_puts_it_into_no_debt,
+    waiters_that_hang_up_have_taken_nothing,
+    a_block_turns_away_those_who_wait,
+    a_stop_turns_away_those_who_wait_and_charges_them_nothing,
+    a_request_waits_for_the_slower_of_two_limits,
+    requests_wait_for_a_place_on_any_instance,
+    a_large_cost_is_not_starved_by_small_ones_on_other_instances,
     a_client_that_fills_the_queue_on_its_own_limit_makes_room_for_another,
     a_client_that_fills_the_queue_on_a_shared_limit_makes_room_for_another,
 );
@@ -62,51 +66,129 @@ async fn a_client_that_keeps_hanging_up_does_not_crowd_out_quiet_ones(store: &St
     assert!(count_200(&noisy) <= each.capacity() + refill(each, started.elapsed()));
 }
 
-async fn hanging_up_is_charged_only_if_the_place_cannot_be_given_back(store: &Store) {
-    let limiter = store.limiter().await;
-    let hourly = Quota::per_hour(1);
-    let limits = policy([shared(hourly, 10 * hourly.period()), Limit::new("own", stock(5))]);
-    let layer = RateLimitLayer::new(limiter.clone(), limits.clone());
-    let queue = global("shared", hourly);
-    let [overtaken, last] = [1, 2].map(|client| limits.bucket("own", ip(client)).unwrap());
-
-    assert_eq!(status(&layer, from(0)).await, 200);
-    let mut waiters = Vec::new();
-    for client in [1, 2] {
-        waiters.push(tokio::spawn(status(&layer, from(client))));
-        let has_a_place = async || used(&limiter, &queue).await == 1 + u64::from(client);
-        assert!(holds_within(PATIENT, has_a_place).await);
-    }
-    for waiter in waiters {
-        waiter.abort();
-        assert!(waiter.await.unwrap_err().is_cancelled());
-        limiter.flush(PATIENT).await.unwrap();
-    }
-
-    let charged = (used(&limiter, &overtaken).await, used(&limiter, &last).await);
-    assert_eq!(charged, (1, 0), "the waiter with one behind it, and the last");
-    assert_eq!(used(&limiter, &queue).await, 2);
-}
-
-async fn hanging_up_drains_a_slow_limit_and_puts_it_into_no_debt(store: &Store) {
+async fn waiters_that_hang_up_have_taken_nothing(store: &Store) {
     let (limiter, hourly) = (store.limiter().await, Quota::per_hour(1));
     let limits = policy([shared(hourly, 10 * hourly.period()), Limit::new("own", stock(5))]);
     let layer = RateLimitLayer::new(limiter.clone(), limits.clone());
-    let (queue, own) = (global("shared", hourly), limits.bucket("own", ip(1)).unwrap());
+    let own = limits.bucket("own", ip(1)).unwrap();
 
     assert_eq!(status(&layer, from(0)).await, 200);
-    let mut waiters = Vec::new();
-    for (place, client) in (2..).zip([1, 1, 1, 2]) {
-        waiters.push(tokio::spawn(status(&layer, from(client))));
-        assert!(holds_within(PATIENT, async || used(&limiter, &queue).await == place).await);
+    let waiters = [1, 1, 1, 2].map(|client| timeout(ms(500), status(&layer, from(client))));
+    assert!(join_all(waiters).await.iter().all(Result::is_err));
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&limiter, &global("shared", hourly)).await, 1);
+    assert_eq!(admitted(&limiter, &own, 9).await, 5);
+}
+
+async fn a_block_turns_away_those_who_wait(store: &Store) {
+    let ([instance, operator], quota) = (store.fleet().await, Quota::per_second(10));
+    let limits = policy([Limit::new("api", quota).max_wait(ms(20_000))]);
+    let layer = RateLimitLayer::new(instance, limits.clone());
+    let requests = (0..150).map(async |_| (status(&layer, from(1)).await, Instant::now()));
+    let block = async {
+        sleep(ms(1_000)).await;
+        operator.block(&limits.bucket("api", ip(1)).unwrap(), ms(60_000)).await.unwrap();
+        Instant::now()
+    };
+    let (ends, blocked) = tokio::join!(join_all(requests), block);
+    let served = ends.iter().filter(|(status, _)| *status == 200);
+    assert!(served.clone().all(|(_, at)| *at <= blocked + ms(2_000)));
+    assert!(served.count() >= 15);
+    assert!(ends.iter().all(|(status, at)| [200, 403].contains(status) && *at < blocked + PATIENT));
+}
+
+async fn a_stop_turns_away_those_who_wait_and_charges_them_nothing(store: &Store) {
+    weir_testkit::avoid_midnight();
+let (limiter, tokens) = (store.limiter().await, bucket("ada", Quota::per_month(1_000_000)));
+    let paced = global("paced", Quota::per_hour(1).burst(46));
+    let requests = (0..100).map(async |_| {
+        let wait = Check::new(paced.clone(), 1).max_wait(Duration::MAX);
+        let verdict = limiter.check_all([Check::new(tokens.clone(), 1_000), wait]).await;
+        if verdict.is_allowed() {
+            limiter.reservation(&verdict.decisions()[0]).set_cost(10);
+        }
+        http::Response::from(verdict)
+    });
+    let stop = async {
+        sleep(ms(1_000)).await;
+        limiter.stop_waiting();
+    };
+    let (responses, ()) = tokio::join!(join_all(requests), stop);
+    limiter.flush(PATIENT).await.unwrap();
+    let with = |status| responses.iter().filter(move |response| response.status() == status);
+    // No more than a day's tokens can be waited for.
+    assert_eq!([200, 503, 429].map(|status| with(status).count()), [46, 24, 30]);
+    assert!(with(503).all(|response| response.headers()["retry-after"] == "1"));
+    assert_eq!(limiter.inspect(&tokens).await.unwrap().used(), 460);
+}
+
+async fn a_request_waits_for_the_slower_of_two_limits(store: &Store) {
+    let limiter = store.limiter().await;
+    let requests = global("requests", Quota::new(500, ms(6_000)));
+    let tokens = global("tokens", Quota::new(30_000, ms(6_000)));
+    let started = Instant::now();
+    for _ in 0..2 {
+        let checks = [Check::new(requests.clone(), 1), Check::new(tokens.clone(), 20_000)];
+        assert!(limiter.check_all(checks.map(|it| it.max_wait(ms(6_000)))).await.is_allowed());
     }
-    assert_eq!(admitted(&limiter, &own, 4).await, 4);
-    for waiter in waiters {
-        waiter.abort();
-        assert!(waiter.await.unwrap_err().is_cancelled());
-        limiter.flush(PATIENT).await.unwrap();
+    assert!((ms(2_000)..ms(4_000)).contains(&started.elapsed()), "{:?}", started.elapsed());
+}
+
+async fn requests_wait_for_a_place_on_any_instance(store: &Store) {
+    let (fleet, places) = (store.fleet::<3>().await, global("database", Quota::concurrent(2)));
+    let (in_flight, most) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
+    let requests = fleet.iter().cycle().take(30).map(async |limiter| {
+        let place = limiter.acquire(&places, 1, ms(60_000)).await;
+        assert!(place.is_allowed());
+        in_flight.set(in_flight.get() + 1);
+        most.set(most.get().max(in_flight.get()));
+        sleep(ms(50)).await;
+        in_flight.set(in_flight.get() - 1);
+    });
+    join_all(requests).await;
+    assert_eq!(most.get(), 2);
+
+    let _held = join_all([0, 1].map(|_| fleet[0].acquire(&places, 1, PATIENT))).await;
+    let started = Instant::now();
+    assert!(!fleet[1].acquire(&places, 1, ms(300)).await.is_allowed());
+    assert!(started.elapsed() >= ms(300));
+}
+
+async fn a_large_cost_is_not_starved_by_small_ones_on_other_instances(store: &Store) {
+    let ([large, small], tokens) = (store.fleet().await, global("tokens", Quota::per_second(100)));
+    assert!(small.check(&tokens, 100).await.is_allowed());
+    let flood = async {
+        loop {
+            drop(small.check(&tokens, 1).await);
+            sleep(ms(2)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = flood => {}
+        decision = large.acquire(&tokens, 80, PATIENT) => assert!(decision.is_allowed()),
     }
-    assert_eq!(used(&limiter, &own).await, 5);
+    assert!(small.acquire(&tokens, 1, ms(200)).await.is_allowed(), "its claim has ended");
+}
+
+/// Each client may have two requests in flight, which take half a second. Time is paused, since
+/// on a busy machine they would take longer.
+#[tokio::test(start_paused = true)]
+async fn a_client_that_its_own_limit_denies_burns_no_shared_tokens() {
+    let limiter = tower_weir::Limiter::in_memory();
+    let request = async |client: u32, at| {
+        sleep(at).await;
+        let all = Check::new(global("all", Quota::per_second(20)), 1).max_wait(ms(2_000));
+        let own = Check::new(bucket(&client.to_string(), Quota::concurrent(2)), 1);
+        let verdict = limiter.check_all([all, own]).await;
+        sleep(ms(500)).await;
+        verdict.is_allowed()
+    };
+    let noisy = join_all((0..1_000).map(|tick| request(0, ms(10) * tick)));
+    let others = join_all((1..=100).map(|client| request(client, ms(100) * client)));
+    let (noisy, others) = tokio::join!(noisy, others);
+    assert_eq!(others, [true; 100]);
+    assert!((36..=42).contains(&noisy.iter().filter(|passed| **passed).count()));
 }
 
 /// Sends a request for each of `clients` in order, with room for three to wait.

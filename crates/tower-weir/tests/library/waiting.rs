@@ -34,7 +34,7 @@ async fn waiters_are_bounded_in_number() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn other_limits_are_taken_after_the_wait() {
+async fn the_waits_of_two_limits_do_not_add_up() {
     let other = Limit::new("other", Quota::per_second(1)).key(key::global()).max_wait(ms(9_000));
     assert_eq!(
         at_once(&in_memory(policy([queued(), other])), 3).await,
@@ -43,7 +43,7 @@ async fn other_limits_are_taken_after_the_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_last_waiter_gives_its_tokens_back_when_cancelled() {
+async fn a_waiter_that_is_cancelled_has_taken_nothing() {
     let (limiter, bucket) = (Limiter::in_memory(), bucket("a", Quota::per_second(1)));
     assert!(limiter.check(&bucket, 1).await.is_allowed());
     for _ in 0..5 {
@@ -92,4 +92,17 @@ async fn a_client_over_its_own_limit_cannot_fill_a_shared_queue() {
     let ((crowd, flood), latecomer) = tokio::join!(crowd_then_flood, latecomer);
     assert_eq!((crowd, latecomer), (vec![200; 150], (200, 0)));
     assert_eq!(flood.iter().filter(|status| **status == 200).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_freeze_only_what_fits_leaves() {
+    let (limiter, bucket) = (Limiter::in_memory(), bucket("a", Quota::per_second(10)));
+    let started = Instant::now();
+    let waiters = (0..110).map(async |_| {
+        assert!(limiter.acquire(&bucket, 1, ms(60_000)).await.is_allowed());
+        started.elapsed()
+    });
+    let waiters = tokio::task::unconstrained(join_all(waiters));
+    let (left, ()) = tokio::join!(biased; waiters, advance(ms(5_000)));
+    assert_eq!(left.iter().filter(|at| (ms(5_000)..ms(6_001)).contains(*at)).count(), 20);
 }

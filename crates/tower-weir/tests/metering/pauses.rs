@@ -63,7 +63,7 @@ async fn a_waiter_queues_again_within_its_max_wait_and_takes_its_other_limits_on
         (limiter.check_all(checks).await.is_allowed(), started.elapsed().as_secs())
     });
     let (ends, ()) = tokio::join!(biased; join_all(waiters), limiter.pause(&vendor, 5 * SECOND));
-    assert_eq!(ends, [(true, 5), (false, 2), (true, 6)]);
+    assert_eq!(ends, [(true, 5), (false, 4), (true, 6)]);
     assert_eq!(used(&limiter, &own).await, 2);
 }
 

@@ -56,7 +56,7 @@ pub(crate) struct Config {
     pub(crate) forward_auth_headers: AuthHeaders,
     /// The most buckets that are held in the process.
     pub(crate) local_capacity: NonZeroU32,
-    /// The most requests that may wait for tokens at once.
+    /// The most requests that may wait their turn at once.
     pub(crate) max_waiters: u32,
     /// Logs one line a request.
     pub(crate) access_log: bool,

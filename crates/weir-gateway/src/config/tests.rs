@@ -229,7 +229,7 @@ fn a_mistake_in_metering_is_refused_with_its_line_and_cause() {
             "line 11: limit \"streams\": concurrent stands in place",
         ),
         ("lease = \"10s\"", "burst = 5", "burst is for a rate"),
-        ("lease = \"10s\"", "max_wait = '1s'", "takes no max_wait"),
+        ("lease = \"10s\"", "overdraft = 1", "takes no overdraft"),
         ("lease = \"10s\"", "settle_from = 'header:a'", "settle_from is for a rate"),
         ("10s", "10ms", "the lease must be"),
         ("concurrent = 5\n", "", "missing field `rate`"),

@@ -2,27 +2,18 @@
 //! its idleness without a timer for each request.
 
 use std::{
-    io::{self, IoSlice},
     pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-    sync::OwnedSemaphorePermit,
-};
 
-use crate::{access_log::AccessLine, send::poll_send};
-
-const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\n\
-    content-type: text/plain\r\ncontent-length: 26\r\n\r\nthe headers took too long\n";
+use crate::access_log::AccessLine;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
@@ -50,6 +41,8 @@ pub(super) struct Activity {
     timed_out: AtomicBool,
     /// The client may still be sending a request that has been answered.
     has_unread_request: AtomicBool,
+    /// The request has a body that nothing has read from yet.
+    has_untouched_body: AtomicBool,
 }
 
 impl Activity {
@@ -76,12 +69,28 @@ impl Activity {
         self.timed_out.store(self.heard.load(Relaxed), Relaxed);
     }
 
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.timed_out.load(Relaxed)
+    }
+
+    pub(super) fn note_bytes(&self) {
+        self.heard.store(true, Relaxed);
+    }
+
     pub(super) fn note_unread_request(&self) {
         self.has_unread_request.store(true, Relaxed);
     }
 
     pub(super) fn has_unread_request(&self) -> bool {
         self.has_unread_request.load(Relaxed)
+    }
+
+    pub(super) fn set_untouched_body(&self, is_untouched: bool) {
+        self.has_untouched_body.store(is_untouched, Relaxed);
+    }
+
+    pub(super) fn has_untouched_body(&self) -> bool {
+        self.has_untouched_body.load(Relaxed)
     }
 
     pub(super) fn start_request(self: &Arc<Self>, line: Option<Box<AccessLine>>) -> Exchange {
@@ -153,72 +162,5 @@ impl<B: Body> Body for WatchedBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
-    }
-}
-
-/// A client's socket. It holds the connection's place, also once it has become a WebSocket.
-pub(super) struct WatchedSocket {
-    pub(super) tcp: TcpStream,
-    activity: Arc<Activity>,
-    _place: OwnedSemaphorePermit,
-}
-
-impl WatchedSocket {
-    pub(super) fn new(
-        tcp: TcpStream,
-        activity: Arc<Activity>,
-        place: OwnedSemaphorePermit,
-    ) -> Self {
-        Self { tcp, activity, _place: place }
-    }
-}
-
-impl Drop for WatchedSocket {
-    fn drop(&mut self) {
-        if self.activity.timed_out.load(Relaxed) {
-            let _ = self.tcp.try_write(TOO_SLOW);
-        }
-    }
-}
-
-impl AsyncRead for WatchedSocket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.tcp).poll_read(cx, buffer))?;
-        self.activity.heard.store(true, Relaxed);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for WatchedSocket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        poll_send(&self.tcp, cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_shutdown(cx)
     }
 }

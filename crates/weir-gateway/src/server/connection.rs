@@ -15,10 +15,7 @@ use tokio::{
 };
 
 use super::{
-    activity::{Activity, WatchedSocket},
-    exchange::Door,
-    handler::Handler,
-    linger::linger,
+    activity::Activity, exchange::Door, handler::Handler, linger::linger, socket::WatchedSocket,
     watchdog::Watchdog,
 };
 use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
@@ -84,7 +81,8 @@ impl NewConnection {
         };
         let Some(is_http2) = is_http2 else { return };
         let activity = Arc::new(Activity::new(is_http2));
-        let socket = TokioIo::new(WatchedSocket::new(tcp, activity.clone(), place));
+        let (socket, hang_up) = WatchedSocket::new(tcp, activity.clone(), place);
+        let socket = TokioIo::new(socket);
         let watchdog = Watchdog { activity: activity.clone(), settings, draining, since: accepted };
         let linger_timeout = settings.linger_timeout.get();
         let door = Door {
@@ -104,7 +102,12 @@ impl NewConnection {
         let mut connection =
             Box::new(shared.http1.serve_connection(socket, service).with_upgrades());
         let ending = watchdog.watch(&mut *connection, |connection| connection.graceful_shutdown());
-        let Some(ending) = ending.await else { return };
+        let ending = tokio::select! {
+            biased;
+            ending = ending => ending,
+            () = hang_up.behind_a_body(&activity) => None,
+        };
+        let Some(ending) = ending else { return };
         // hyper has answered such a request itself, with no word of why.
         let malformed = ending.err().filter(hyper::Error::is_parse);
         if let Some(cause) = &malformed
@@ -114,7 +117,7 @@ impl NewConnection {
         }
         let Some(socket) = connection.into_parts().map(|parts| parts.io) else { return };
         if malformed.is_some() || activity.has_unread_request() {
-            linger(&mut socket.into_inner().tcp, linger_timeout).await;
+            linger(&mut socket.into_inner(), linger_timeout).await;
         }
     }
 }

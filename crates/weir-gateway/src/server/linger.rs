@@ -9,15 +9,14 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, copy, sink},
-    net::TcpStream,
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink},
     time::timeout,
 };
 
 const MOST_BYTES: u64 = 64 << 20;
 
 /// Ends our side of the connection, and reads until the client ends its own.
-pub(super) async fn linger(tcp: &mut TcpStream, longest: Duration) {
+pub(super) async fn linger(tcp: &mut (impl AsyncRead + AsyncWrite + Unpin), longest: Duration) {
     let _ = tcp.shutdown().await;
     let _ = timeout(longest, copy(&mut tcp.take(MOST_BYTES), &mut sink())).await;
 }

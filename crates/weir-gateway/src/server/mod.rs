@@ -7,6 +7,7 @@ mod handler;
 mod held_body;
 mod linger;
 mod request_body;
+mod socket;
 mod watchdog;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};

@@ -57,6 +57,7 @@ impl RequestBody {
     ) -> (Request<Self>, Option<Arc<Rest>>) {
         let is_http2 = request.version() == Version::HTTP_2;
         let rest = (!request.body().is_end_stream()).then(|| {
+            activity.set_untouched_body(true);
             let length = request.body().size_hint().exact();
             let bytes =
                 length.filter(|_| !request.headers().contains_key(EXPECT)).unwrap_or(u64::MAX);
@@ -76,6 +77,7 @@ impl Drop for RequestBody {
         let (Some(incoming), Some(rest)) = (self.incoming.take(), self.rest.take()) else {
             return;
         };
+        rest.activity.set_untouched_body(false);
         if rest.ends_the_connection() {
             rest.activity.note_unread_request();
         } else if rest.bytes.load(Relaxed) > 0 {
@@ -97,6 +99,7 @@ impl Body for RequestBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        self.rest.iter().for_each(|rest| rest.activity.set_untouched_body(false));
         let Some(incoming) = &mut self.incoming else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
         let left = match &frame {

@@ -90,9 +90,10 @@ impl CachedBucket {
             }
         }
         if let Some(Answer { level, .. }) = &expected {
-            let is_taken = op.action == Op::take(op.quota, 0).action && answer.admitted > 0;
+            let is_taken = op.action.is_take() && answer.admitted > 0;
             findings.is_lost = true;
-            findings.is_wrongly_admitted = is_taken && !level.has_room(&op.quota, 0);
+            findings.is_wrongly_admitted = is_taken
+                && !op.fits(&Level { used: level.used.saturating_sub(op.cost), kept: 0, ..*level });
         }
         let answer = expected.as_ref().unwrap_or(answer);
         let count = Count::new(&answer.level, &op.quota, earlier.as_ref());

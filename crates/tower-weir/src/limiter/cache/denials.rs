@@ -121,7 +121,8 @@ mod tests {
             let mut now = Timestamp(rng.u64(1 << 40..1 << 41));
             let paused = Micros::MILLISECOND * if rng.u8(..4) == 0 { rng.u64(..500) } else { 0 };
             let at = Timestamp(rng.u64(1 << 40..1 << 41));
-            let left = Level { used: quota.burst + rng.u64(..3), credit: 0, at, paused, rate: 0 };
+            let left =
+                Level { used: quota.burst + rng.u64(..3), credit: 0, at, paused, rate: 0, kept: 0 };
             let mut seen = LastSeen::nothing(Skew::between(at, now));
             seeing(&mut seen, &take(1), left, 0, now);
             if rng.u8(..4) == 0 {

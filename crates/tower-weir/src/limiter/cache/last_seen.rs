@@ -2,7 +2,7 @@
 
 use super::in_flight::InFlight;
 use crate::{
-    bucket::{Action, Count, Level, Micros, Op, Quota, Skew, Timestamp},
+    bucket::{Count, Level, Micros, Op, Quota, Skew, Timestamp},
     store::{Answer, Heard},
 };
 
@@ -113,7 +113,7 @@ impl LastSeen {
         self.in_flight.added_to(found, op).refilled(&op.quota, their_now)
     }
 
-    fn round_trip(&self) -> Micros {
+    pub(super) fn round_trip(&self) -> Micros {
         Micros(self.round_trip_micros.into())
     }
 
@@ -138,7 +138,7 @@ impl LastSeen {
     /// Takes in the `count` of an answer to `op`.
     #[inline]
     pub(super) fn note_answer(&mut self, op: &Op, answer: &Answer, count: Count, heard: &Heard) {
-        let (level, is_take) = (&answer.level, matches!(op.action, Action::Take { .. }));
+        let (level, is_take) = (&answer.level, op.action.is_take());
         let is_short = is_take && !op.fits(level);
         let is_denial = is_short && answer.admitted < heard.asked;
         if is_take {
@@ -167,8 +167,15 @@ pub(super) mod tests {
         now: Timestamp,
     ) {
         let (written, made) = (level.at, level.at);
-        let answer =
-            Answer { level, admitted, written, made, marks: None, is_past_deadline: false };
+        let answer = Answer {
+            level,
+            ceiling: 0,
+            admitted,
+            written,
+            made,
+            marks: None,
+            is_past_deadline: false,
+        };
         let heard = Heard { at: now, round_trip: Micros(500), asked: 1, in_time: 1, connection: 0 };
         seen.note_answer(op, &answer, Count::new(&level, &op.quota, None), &heard);
     }

@@ -69,6 +69,11 @@ impl Cache {
         self.read(id, |bucket| bucket.seen.is_fresh(now))
     }
 
+    /// How long the last answer took.
+    pub(crate) fn round_trip(&self, id: BucketId) -> Micros {
+        self.read(id, |bucket| bucket.seen.round_trip())
+    }
+
     /// When the bucket was last reset, as far as that is known.
     pub(crate) fn reset_at(&self, id: BucketId) -> Timestamp {
         self.read(id, CachedBucket::reset_at)

@@ -2,13 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{
-    input::Check,
-    outcome::{Outcome, Status},
-};
+use super::{input::Check, outcome::Outcome};
 use crate::{
     Source,
-    bucket::Micros,
     limiter::{outbox::unanswered::Unanswered, permits::place::Place},
     store::{BucketId, ClientId, Reply},
 };
@@ -22,18 +18,14 @@ pub(crate) struct Attempt {
     pub(crate) unanswered: Unanswered,
     /// For an attempt on a place, while it is asking or holding.
     pub(crate) place: Option<Box<Place>>,
-    /// For how long pauses keep it waiting after its tokens were due.
-    pub(crate) held_up: Micros,
+    /// It was denied for the sake of this process's waiters, and no store was asked.
+    pub(crate) is_behind_waiters: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum State {
     /// It is to be taken now.
     Open(Grouping),
-    /// It is to be taken after the request's wait.
-    Deferred,
-    /// The request must wait: for the tokens that it has reserved, or else for the end of a pause.
-    Queued(Outcome),
     Decided(Outcome),
 }
 
@@ -58,7 +50,7 @@ impl Attempt {
             state,
             unanswered: Unanswered::default(),
             place: None,
-            held_up: Micros::ZERO,
+            is_behind_waiters: false,
         }
     }
 
@@ -77,15 +69,11 @@ impl Attempt {
         matches!(self.state, State::Open(_))
     }
 
-    pub(crate) fn is_queued(&self) -> bool {
-        matches!(self.state, State::Queued(_))
-    }
-
     #[inline]
     pub(crate) fn outcome(&self) -> Option<&Outcome> {
         match &self.state {
-            State::Queued(outcome) | State::Decided(outcome) => Some(outcome),
-            State::Open(_) | State::Deferred => None,
+            State::Decided(outcome) => Some(outcome),
+            State::Open(_) => None,
         }
     }
 
@@ -97,27 +85,7 @@ impl Attempt {
 
     #[inline]
     pub(crate) fn decide(&mut self, outcome: Outcome) {
-        self.state = match self.check.may_wait() {
-            true if outcome.queued > Micros::ZERO => State::Queued(outcome),
-            true if self.can_wait_out_the_pause(&outcome) => State::Queued(Outcome {
-                status: Status::Fits,
-                queued: outcome.level.paused,
-                ..outcome
-            }),
-            _ => State::Decided(outcome),
-        };
-    }
-
-    /// A ban is not waited out.
-    fn can_wait_out_the_pause(&self, outcome: &Outcome) -> bool {
-        let op = self.check.op_on_share(outcome.share);
-        outcome.status == Status::Short
-            && outcome.level.is_paused()
-            && self.check.ban_at_stake().is_none()
-            && outcome
-                .level
-                .wait_for(&op.quota, op.cost)
-                .is_some_and(|wait| wait <= self.check.max_wait)
+        self.state = State::Decided(outcome);
     }
 }
 

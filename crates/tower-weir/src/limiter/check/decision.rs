@@ -67,14 +67,14 @@ impl Decision {
         self.check.shadow
     }
 
-    /// The whole tokens left, or the free places.
+    /// The whole tokens left, or the free places, without those that are kept for others.
     pub fn remaining(&self) -> u64 {
-        let Outcome { status, share, level, queued, .. } = self.outcome;
-        let free = self.check.bucket.quota.burst.saturating_sub(level.used);
+        let Outcome { status, share, level, .. } = self.outcome;
+        let free = self.check.bucket.quota.burst.saturating_sub(level.used + level.kept);
         match status {
             Status::Unavailable | Status::Blocked => 0,
             Status::Short if self.check.bucket.quota.is_counter() => 0,
-            _ if level.paused > queued => 0,
+            _ if level.is_paused() => 0,
             _ if share > 1 => free / u64::from(share),
             _ => free,
         }
@@ -86,8 +86,7 @@ impl Decision {
         self.outcome.level.used / u64::from(self.outcome.share)
     }
 
-    /// The tokens used beyond the burst: charged afterwards, reserved by requests that wait, or
-    /// used under a larger quota.
+    /// The tokens used beyond the burst: charged afterwards, or used under a larger quota.
     pub fn debt(&self) -> u64 {
         let burst = self.check.bucket.quota.burst;
         self.outcome.level.used.saturating_sub(burst) / u64::from(self.outcome.share)
@@ -117,9 +116,9 @@ impl Decision {
     /// How long until the window ends, however much is used. For a quota that is not
     /// windowed, the same as [`full_after`](Self::full_after).
     pub fn reset_after(&self) -> Duration {
-        let (quota, Outcome { level, queued, .. }) = (&self.check.bucket.quota, self.outcome);
+        let (quota, Outcome { level, .. }) = (&self.check.bucket.quota, self.outcome);
         match quota.is_windowed() && quota.tokens > 0 {
-            true => quota.time_to_turn(level.at + queued, 1).to_duration(),
+            true => quota.time_to_turn(level.at, 1).to_duration(),
             false => self.full_after(),
         }
     }
@@ -146,7 +145,11 @@ impl Decision {
             return Micros::SECOND;
         }
         let wanted = (self.remaining() + 1) * u64::from(self.outcome.share);
-        self.time_until(self.check.bucket.quota.burst.saturating_sub(wanted))
+        let (quota, level) = (&self.check.bucket.quota, &self.outcome.level);
+        match level.wait_for(quota, wanted) {
+            Some(wait) if !self.is_for_a_place() => wait,
+            _ => self.time_until(0),
+        }
     }
 
     fn time_until(&self, used: u64) -> Micros {
@@ -154,7 +157,7 @@ impl Decision {
         match quota.tokens {
             0 => Micros::ZERO,
             _ if self.is_for_a_place() => Micros::ZERO,
-            _ => self.outcome.level.time_until(quota, used) - self.outcome.queued,
+            _ => self.outcome.level.time_until(quota, used),
         }
     }
 
@@ -163,22 +166,14 @@ impl Decision {
         self.check.bucket.quota.is_concurrent()
     }
 
-    /// Whether it found no place, and its check is to be made again.
-    #[inline]
-    pub(crate) fn is_tried_again(&self) -> bool {
-        self.check.is_tried_again
-            && self.outcome.status == Status::Short
-            && !self.check.never_fits()
-    }
-
     /// Whether it stops the request.
     #[inline]
     pub(crate) fn denies(&self) -> bool {
         !self.is_shadow() && !self.is_allowed()
     }
 
-    /// Whether it was denied only because Redis did not answer, by [`Fallback::Deny`], and
-    /// not for being over the limit. A denial by a local bucket has the [source](Self::source)
+    /// Whether it was denied only because Redis did not answer, by [`Fallback::Deny`], or because
+    /// the limiter [lets nobody wait](crate::Limiter::stop_waiting) any more, and not for being over the limit. A denial by a local bucket has the [source](Self::source)
     /// `Fallback`, and is over the limit as far as this instance knows.
     ///
     /// [`Fallback::Deny`]: crate::Fallback::Deny
@@ -194,7 +189,7 @@ impl Decision {
     /// How much is left of the client's [ban](crate::Limit::ban), or of the bucket's
     /// [pause](crate::Limiter::pause).
     pub fn paused_for(&self) -> Option<Duration> {
-        let left = self.outcome.level.paused - self.outcome.queued;
+        let left = self.outcome.level.paused;
         (left > Micros::ZERO).then(|| left.to_duration())
     }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Source,
-    limiter::{core::Core, rules::refresh, waiting::queueing},
+    limiter::{core::Core, rules::refresh},
 };
 
 /// One request's way to its decisions. It is large, so it is begun in place.
@@ -73,7 +73,7 @@ impl<'a> Admission<&'a Arc<Core>> {
         }
     }
 
-    fn screen(&mut self, checks: &mut Checks) {
+    pub(crate) fn screen(&mut self, checks: &mut Checks) {
         let now = self.core.clock.now();
         for check in checks.iter() {
             self.core.records.instances.note_use(check.bucket.fallback, now);
@@ -102,10 +102,6 @@ impl<'a> Admission<&'a Arc<Core>> {
 }
 
 impl<C: Borrow<Arc<Core>>> Admission<C> {
-    pub(crate) fn may_wait_for_tokens(&self) -> bool {
-        self.work.attempts.iter().any(|attempt| attempt.check.may_wait())
-    }
-
     /// The decision of a lone check that has joined a shared call, if Redis answers in time. In any
     /// other case it is left to [`finish`](Self::finish).
     #[inline]
@@ -121,7 +117,30 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
         Some(decision)
     }
 
+    #[inline]
     pub(crate) async fn finish(&mut self, decisions: &mut DecisionList) {
+        self.run().await;
+        self.conclude(decisions);
+    }
+
+    /// After [`run`](Self::run): counts the outcome, and gives the decisions.
+    #[inline]
+    pub(crate) fn conclude(&mut self, decisions: &mut DecisionList) {
+        finish::decisions(self.core.borrow(), &mut self.work.attempts, decisions);
+    }
+
+    /// After [`run`](Self::run): ends it as if it had never been.
+    pub(crate) fn undo(mut self) {
+        finish::release_all(self.core.borrow(), &mut self.work.attempts);
+        self.work.attempts.clear();
+    }
+
+    pub(crate) fn attempts(&mut self) -> &mut [Attempt] {
+        &mut self.work.attempts
+    }
+
+    /// Goes on until the request is admitted or denied.
+    pub(crate) async fn run(&mut self) {
         let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
         loop {
             match (self.step, core.backend.redis()) {
@@ -137,14 +156,7 @@ impl<C: Borrow<Arc<Core>>> Admission<C> {
                     work.round.fall_back(core, &mut work.attempts);
                 }
                 _ if work.unconfirmed.is_some() => Box::pin(work.confirm(core)).await,
-                (Step::Wait(wait), _) => {
-                    let client = queueing::client(core, &work.attempts);
-                    let sat_out =
-                        Box::pin(core.waiting_room.wait(client, wait.to_duration())).await;
-                    work.end_wait(core, sat_out);
-                }
-                (Step::Look, _) => Box::pin(work.look(core)).await,
-                _ => return finish::decisions(core, &mut work.attempts, decisions),
+                _ => return,
             }
             self.step = work.next(core, || core.clock.now());
         }

@@ -22,7 +22,7 @@ pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut De
     for attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
         let outcome = attempt.outcome().copied().unwrap_or_else(|| unreached(core, &attempt));
         let decision = Decision::new(attempt.check, outcome).holding(attempt.place);
-        if !denied || (decision.denies() && !decision.is_tried_again()) {
+        if !denied || decision.denies() {
             record(core, attempt.client, &decision, || core.clock.now());
         }
         decisions.push(decision);
@@ -42,13 +42,13 @@ fn undo_unanswered(backend: &Backend, attempts: &mut [Attempt], admitted: bool) 
 
 pub(crate) fn release_all(core: &Core, attempts: &mut [Attempt]) {
     for attempt in attempts {
-        release(core, attempt, Status::Fits);
+        release(core, attempt);
     }
 }
 
 /// Gives back what an attempt holds, or what its late call may yet take. If it held
 /// tokens, it is judged anew.
-pub(crate) fn release(core: &Core, attempt: &mut Attempt, status: Status) {
+fn release(core: &Core, attempt: &mut Attempt) {
     if let Some(redis) = core.backend.redis() {
         attempt.unanswered.undo(redis, attempt.client, &attempt.check, None);
     }
@@ -56,7 +56,7 @@ pub(crate) fn release(core: &Core, attempt: &mut Attempt, status: Status) {
     let Some(&outcome) = attempt.outcome().filter(|outcome| outcome.status == Status::Taken) else {
         return;
     };
-    attempt.state = State::Decided(outcome.undone(&attempt.check, status));
+    attempt.state = State::Decided(outcome.undone(&attempt.check));
     if outcome.holds_tokens(&attempt.check) {
         core.backend.refund(attempt.client, &attempt.check, &outcome, core.clock.now());
     }

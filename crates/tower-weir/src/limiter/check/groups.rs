@@ -41,11 +41,10 @@ fn may_join(attempt: &Attempt, group: &Members, attempts: &[Attempt]) -> bool {
         && group.iter().all(|member| attempts[*member].id() != attempt.id())
 }
 
-/// A shadow must deny no other, and a waiter's tokens are taken before the others are.
+/// A shadow must deny no other.
 /// A place needs commands that Redis may refuse, and that must fail no other limit.
 fn goes_alone(attempt: &Attempt) -> bool {
     attempt.check.shadow
-        || attempt.check.may_wait()
         || attempt.is_for_a_place()
         || matches!(attempt.state, State::Open(Grouping::Apart))
 }

@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr, time::Duration};
 use smallvec::SmallVec;
 
 use crate::{
-    bucket::{Action, MAX_DEBT, MAX_PERIOD, MAX_WAIT, Micros, Op},
+    bucket::{Action, MAX_DEBT, MAX_PERIOD, MAX_WAIT, Micros, Op, Turn},
     limiter::bucket::Bucket,
     store::scripts::bans::Ban,
 };
@@ -24,14 +24,19 @@ pub struct Check {
     pub(crate) shadow: bool,
     /// Many clients draw from the bucket.
     pub(crate) shared: bool,
-    /// Others may wait on the bucket, even if this check may not.
-    pub(crate) has_queue: bool,
     /// Its tokens are the unused part of an estimate, which belong to their own window.
     pub(crate) is_unused: bool,
-    /// It waits for a place, so finding none is no denial yet.
-    pub(crate) is_tried_again: bool,
     pub(crate) origin: Origin,
     pub(crate) on_denial: Option<Box<OnDenial>>,
+    pub(crate) sharing: Option<Box<Sharing>>,
+}
+
+/// What few checks have, which decides who goes first when their bucket is short.
+#[derive(Clone, Default)]
+pub(crate) struct Sharing {
+    pub(crate) turn: Turn,
+    /// Once its request has waited, its place in the order of arrival.
+    pub(crate) number: Option<u64>,
 }
 
 /// What few checks have, and only a denial needs.
@@ -65,16 +70,15 @@ impl Check {
             cost: cost.min(MAX_DEBT),
             max_wait: Micros::ZERO,
             shadow: false,
-            has_queue: false,
             is_unused: false,
-            is_tried_again: false,
             origin: Origin::default(),
             on_denial: None,
+            sharing: None,
         }
     }
 
-    /// Lets it wait its turn, for up to this long (a day at most). Of checks that
-    /// are made together, only the first with a wait uses it.
+    /// Lets its request wait for this bucket, for up to this long (a day at most). The waits of
+    /// checks that are made together all start at once, so they do not add up.
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
         self.let_wait(Micros::of(max_wait));
         self
@@ -108,7 +112,6 @@ impl Check {
     #[inline]
     pub(crate) fn let_wait(&mut self, max_wait: Micros) {
         self.max_wait = max_wait.min(MAX_WAIT);
-        self.has_queue = max_wait > Micros::ZERO;
     }
 
     /// The ban that a denial would count towards.
@@ -126,8 +129,20 @@ impl Check {
         self.on_denial.as_ref()?.label.as_deref()
     }
 
-    pub(crate) fn forbid_waiting(&mut self) {
-        self.max_wait = Micros::ZERO;
+    pub(crate) fn sharing_mut(&mut self) -> &mut Sharing {
+        self.sharing.get_or_insert_default()
+    }
+
+    /// `None` if its take is like any other.
+    #[inline]
+    pub(crate) fn turn(&self) -> Option<Turn> {
+        self.sharing.as_ref().map(|sharing| sharing.turn).filter(|turn| *turn != Turn::default())
+    }
+
+    /// Whether its request has been in a queue.
+    #[inline]
+    pub(crate) fn has_waited(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.number.is_some())
     }
 
     /// Whether it can make its request wait.
@@ -142,7 +157,7 @@ impl Check {
 
     #[inline]
     pub(crate) fn op(&self) -> Op {
-        Op::new(self.bucket.quota, Action::Take { max_wait: self.max_wait }, self.cost)
+        Op::new(self.bucket.quota, self.turn().map_or(Action::Take, Action::TakeInTurn), self.cost)
     }
 
     /// The operation on one of `share` equal parts of the quota.

@@ -7,7 +7,8 @@
 //! what it took, `recording` notes who was denied, and each outcome becomes a `decision` of the
 //! `verdict`. `placing` has what is different for a limit on requests in flight.
 //!
-//! `steps` says what comes next, and the `driver` does the waiting.
+//! `steps` says what comes next, and the `driver` waits for Redis. A request that may wait for its
+//! turn makes one admission for each try.
 
 pub(super) mod attempt;
 pub(super) mod decision;

@@ -3,7 +3,7 @@
 use super::input::Check;
 use crate::{
     Source,
-    bucket::{Action, Level, Micros, Op, Skew, Timestamp},
+    bucket::{Action, Level, Micros, Op, Skew},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub(crate) enum Status {
     /// It took nothing, and is not why: another check stopped the request.
     Fits,
     Short,
-    /// Denied by `Fallback::Deny`.
+    /// Denied by `Fallback::Deny`, or since the limiter has stopped its queues.
     Unavailable,
     /// Denied by a block.
     Blocked,
@@ -27,8 +27,6 @@ pub(crate) struct Outcome {
     pub(crate) share: u32,
     /// The bucket as the request left it.
     pub(crate) level: Level,
-    /// How long the request is to wait for the tokens that it reserved.
-    pub(crate) queued: Micros,
     /// The level's time is the process's own, since Redis had not yet told its clock.
     pub(crate) is_on_own_clock: bool,
 }
@@ -48,19 +46,12 @@ impl Outcome {
                 if check.op_on_share(share).fits(&level) { Status::Fits } else { Status::Short };
             return Self { share, ..Self::declared(status, source, level) };
         }
-        let queued = match check.max_wait {
-            Micros::ZERO => Micros::ZERO,
-            _ => {
-                let quota = check.op_on_share(share).quota;
-                level.time_to_refill(&quota, quota.burst)
-            }
-        };
-        Self { status: Status::Taken, source, share, level, queued, is_on_own_clock: false }
+        Self { share, ..Self::declared(Status::Taken, source, level) }
     }
 
     /// One that no store was asked for.
     pub(crate) fn declared(status: Status, source: Source, level: Level) -> Self {
-        Self { status, source, share: 1, level, queued: Micros::ZERO, is_on_own_clock: false }
+        Self { status, source, share: 1, level, is_on_own_clock: false }
     }
 
     #[inline]
@@ -93,10 +84,8 @@ impl Outcome {
     /// time to refill from empty.
     pub(crate) fn refund(&self, check: &Check) -> Op {
         let op = check.op_on_share(self.share);
-        let due = self.level.at + self.queued;
-        let until = due + self.refundable_for(check) - Micros(1);
-        let due = if check.has_queue { due } else { Timestamp::NEVER };
-        Op { action: Action::Refund { taken_at: self.level.at, until, due }, ..op }
+        let until = self.level.at + self.refundable_for(check) - Micros(1);
+        Op { action: Action::Refund { taken_at: self.level.at, until }, ..op }
     }
 
     /// The same for the store, which knows no shares.
@@ -104,22 +93,21 @@ impl Outcome {
         Op { action: self.refund(check).action, ..check.op() }
     }
 
-    /// Counted from when the tokens were due.
+    /// Counted from the take.
     pub(crate) fn refundable_for(&self, check: &Check) -> Micros {
-        let (quota, due) = (check.op_on_share(self.share).quota, self.level.at + self.queued);
+        let (quota, at) = (check.op_on_share(self.share).quota, self.level.at);
         if check.is_unused && quota.is_windowed() {
-            return quota.time_to_turn(due, 1);
+            return quota.time_to_turn(at, 1);
         }
         // With a burst of several windows, a later one would give back others' use.
-        let is_in_its_window =
-            quota.is_windowed() && self.queued == Micros::ZERO && self.level.used > 0;
-        let level = if is_in_its_window { self.level } else { Level::empty(&quota, due) };
+        let is_in_its_window = quota.is_windowed() && self.level.used > 0;
+        let level = if is_in_its_window { self.level } else { Level::empty(&quota, at) };
         level.time_to_refill(&quota, 0)
     }
 
     /// The same, once its tokens have been given back.
-    pub(crate) fn undone(&self, check: &Check, status: Status) -> Self {
+    pub(crate) fn undone(&self, check: &Check) -> Self {
         let level = self.refund(check).applied(self.level, 1);
-        Self { status, level, queued: Micros::ZERO, ..*self }
+        Self { status: Status::Fits, level, ..*self }
     }
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Source,
     bucket::{Level, Timestamp},
-    limiter::{backend::Backend, cache::last_seen::Forecast, core::Core},
+    limiter::{backend::Backend, cache::last_seen::Forecast, core::Core, waiting::standing},
 };
 
 /// Gives an attempt the quota of its override, and denies it if its client is blocked or has
@@ -49,6 +49,10 @@ pub(super) fn deny_known(core: &Core, attempts: &mut [Attempt], now: Timestamp) 
     let holds_others = groups::are_several(attempts);
     for attempt in attempts.iter_mut().filter(|attempt| attempt.is_open()) {
         let check = &attempt.check;
+        if check.turn().is_some_and(|turn| turn.claims) {
+            // Its claim must reach Redis.
+            continue;
+        }
         let is_risky = holds_others && !check.shared && !check.shadow;
         let forecast = match (attempt.is_for_a_place(), is_risky) {
             (false, true) => redis.cache().forecast(attempt.id(), &check.op(), now),
@@ -67,6 +71,25 @@ pub(super) fn deny_known(core: &Core, attempts: &mut [Attempt], now: Timestamp) 
             }
             Forecast::Doubtful if is_risky => attempt.state = State::Open(Grouping::First),
             Forecast::Doubtful | Forecast::MayFit => {}
+        }
+    }
+}
+
+/// Denies the open attempts that would take what others in this process are waiting for.
+#[inline]
+pub(super) fn deny_queued(core: &Core, attempts: &mut [Attempt], now: Timestamp) {
+    for index in 0..attempts.len() {
+        let Attempt { check, client, .. } = &attempts[index];
+        let (id, takes) = (attempts[index].id(), check.cost > 0 && !check.shadow);
+        if !core.queues.may_have(id) || !takes || !attempts[index].is_open() {
+            continue;
+        }
+        let ahead = core.queues.must_leave(id, &standing::of(core, attempts, index));
+        let (level, share) = core.backend.level_behind(*client, check, ahead, now);
+        if ahead > 0 && !check.op_on_share(share).fits(&level) {
+            let outcome = Outcome::declared(Status::Short, core.backend.own_source(), level);
+            attempts[index].decide(Outcome { share, ..outcome });
+            attempts[index].is_behind_waiters = true;
         }
     }
 }

@@ -38,11 +38,15 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
     let now = core.clock.now();
     let is_plain = !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
         && check.ban_at_stake().is_none()
+        && check.sharing.is_none()
         && core.records.rulebook.is_silent_on(&check.bucket.name, now);
     if !is_plain {
         return ControlFlow::Continue(Undecided { check, way: Way::Screen });
     }
     let client = core.client(&check.bucket);
+    if core.queues.may_have(client.bucket(&check.bucket.name)) {
+        return ControlFlow::Continue(Undecided { check, way: Way::Screen });
+    }
     if let Some(redis) = core.backend.redis()
         && let Some(caller) =
             shared_call::join(redis, client.bucket(&check.bucket.name), &check, now)

@@ -5,29 +5,20 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    attempt::{Attempt, Attempts, Grouping, State, decide_all, is_denied},
+    attempt::{Attempt, Attempts, decide_all, is_denied},
     decision::DecisionList,
     finish,
     groups::{self, Groups},
     input::{Check, Checks},
-    outcome::{Outcome, Status},
+    outcome::Status,
     placing,
     round::{Call, Calls, Round},
     screening, without_redis,
 };
 use crate::{
     Source,
-    bucket::{Micros, Timestamp},
-    limiter::{
-        backend::Backend,
-        core::Core,
-        redis_backend::RedisBackend,
-        waiting::{
-            expected::Expectation,
-            lookout::{self, Lookout},
-            queueing,
-        },
-    },
+    bucket::Timestamp,
+    limiter::{backend::Backend, core::Core, redis_backend::RedisBackend},
     store::MemoryStore,
 };
 
@@ -35,9 +26,6 @@ use crate::{
 pub(super) enum Step {
     /// The round is planned.
     Ask,
-    Wait(Micros),
-    /// All that is left is the lookout's answer.
-    Look,
     Finish,
 }
 
@@ -46,10 +34,6 @@ pub(super) enum Step {
 pub(super) struct Work {
     pub(super) attempts: Attempts,
     pub(super) round: Round,
-    /// While attempts are deferred.
-    expectation: Option<Box<Expectation>>,
-    /// From the end of a wait.
-    lookout: Option<Box<Lookout>>,
     /// While the rules that it went by may be out of date: the checks as they came, and when.
     pub(super) unconfirmed: Option<Box<(Checks, Timestamp)>>,
 }
@@ -61,45 +45,26 @@ impl Work {
             let client = core.client(&check.bucket);
             if check.bucket.quota.is_concurrent() {
                 check.cost = 1;
-                check.let_wait(Micros::ZERO);
             }
             let mut attempt = Attempt::new(check, client);
             screening::apply_rules(core, &mut attempt, now);
             self.attempts.push(attempt);
         }
         screening::deny_impossible(&core.backend, &mut self.attempts, now);
-        if let Some(waiter) = queueing::choose_waiter(core, &mut self.attempts)
-            && self.attempts.len() > 1
-            && queueing::is_wait_in_sight(core, &self.attempts[waiter], now)
-        {
-            queueing::deny_hopeless(core, &mut self.attempts, waiter, now);
-            if !is_denied(&self.attempts) {
-                self.defer_others(core, waiter, Micros::ZERO);
-            }
-        }
         screening::deny_known(core, &mut self.attempts, now);
+        screening::deny_queued(core, &mut self.attempts, now);
     }
 
     /// The clock is read only if there is something left to do.
     #[inline]
     pub(super) fn next(&mut self, core: &Arc<Core>, now: impl Fn() -> Timestamp) -> Step {
         loop {
-            let wait = self.prepare_to_wait(core);
             if is_denied(&self.attempts) {
                 return Step::Finish;
             }
-            if let Some((_, wait)) = wait {
-                return Step::Wait(wait);
-            }
             let groups = groups::next(&self.attempts);
             if groups.is_empty() {
-                let Some(expectation) = self.expectation.take() else {
-                    return if self.lookout.is_some() { Step::Look } else { Step::Finish };
-                };
-                drop(expectation);
-                queueing::resume(&mut self.attempts);
-                screening::deny_known(core, &mut self.attempts, now());
-                continue;
+                return Step::Finish;
             }
             match &core.backend {
                 Backend::Memory(store) => self.take_in_memory(core, store, &groups, now()),
@@ -138,78 +103,27 @@ impl Work {
         }
     }
 
-    /// Ends the wait, which the request `sat_out` or was turned out of.
-    pub(super) fn end_wait(&mut self, core: &Core, sat_out: bool) {
-        let Some(waiter) = self.attempts.iter().position(Attempt::is_queued) else { return };
-        let attempt = &mut self.attempts[waiter];
-        match attempt.state {
-            State::Queued(outcome) if outcome.status != Status::Taken => {
-                // It has waited for a pause to end, and holds nothing.
-                attempt.check.max_wait = attempt.check.max_wait - outcome.queued;
-                let denied = Outcome { status: Status::Short, queued: Micros::ZERO, ..outcome };
-                attempt.state =
-                    if sat_out { State::Open(Grouping::Any) } else { State::Decided(denied) };
-            }
-            State::Queued(outcome) if sat_out => {
-                attempt.state = State::Decided(outcome);
-                self.lookout = Some(Box::new(Lookout::post(core, &self.attempts, waiter)));
-            }
-            _ => finish::release(core, attempt, Status::Short),
-        }
-    }
-
-    /// Starts over if the bucket that the request has waited for turns out to be paused.
-    pub(super) async fn look(&mut self, core: &Core) {
-        let Some(lookout) = self.lookout.take() else { return };
-        let waiter = lookout.waiter;
-        let heard = lookout.level(core).await;
-        let Attempt { client, check, .. } = &self.attempts[waiter];
-        let level =
-            heard.unwrap_or_else(|| core.backend.estimate(*client, check, core.clock.now()));
-        if level.is_paused() {
-            lookout::send_back(core, &mut self.attempts[waiter], level);
-            self.defer_others(core, waiter, level.paused);
-        }
-    }
-
     /// Puts the counts right for a request that nobody waits for any more.
     ///
     /// Calls that have left are heard out. If Redis admitted them all, they stand:
-    /// a client that hangs up gets no free use of a shared bucket.
+    /// a client that hangs up gets no free use of a shared bucket. One that had to wait pays nothing.
     pub(super) async fn abandon(mut self, core: &Core) {
         if let Some(redis) = core.backend.redis() {
             self.round.call_off(redis, &self.attempts);
             self.round.receive(redis, &mut self.attempts).await;
         }
         self.confirm(core).await;
-        let wait = self.prepare_to_wait(core);
-        let is_decided = self.attempts.iter().all(|attempt| attempt.outcome().is_some());
-        match wait {
-            _ if is_denied(&self.attempts) => {
-                finish::decisions(core, &mut self.attempts, &mut DecisionList::new())
+        let stands = match is_denied(&self.attempts) {
+            true => !self.attempts.iter().any(|attempt| attempt.check.may_wait()),
+            false => {
+                self.attempts.iter().all(|it| it.outcome().is_some() && !it.check.has_waited())
             }
-            Some((waiter, _)) => queueing::hang_up(core, &mut self.attempts, waiter).await,
-            None if is_decided => {
-                finish::decisions(core, &mut self.attempts, &mut DecisionList::new())
-            }
-            None => finish::release_all(core, &mut self.attempts),
+        };
+        if stands {
+            finish::decisions(core, &mut self.attempts, &mut DecisionList::new());
+        } else {
+            finish::release_all(core, &mut self.attempts);
         }
-    }
-
-    /// The attempt that the request must wait for, and how long. The others are deferred.
-    #[inline]
-    fn prepare_to_wait(&mut self, core: &Core) -> Option<(usize, Micros)> {
-        let waiter = self.attempts.iter().position(Attempt::is_queued)?;
-        let wait = self.attempts[waiter].outcome()?.queued;
-        if self.expectation.is_none() && self.attempts.len() > 1 {
-            self.defer_others(core, waiter, wait);
-        }
-        Some((waiter, wait))
-    }
-
-    fn defer_others(&mut self, core: &Core, waiter: usize, wait: Micros) {
-        let expectation = queueing::defer_others(core, &mut self.attempts, waiter, wait);
-        self.expectation = Some(Box::new(expectation));
     }
 
     /// One group after another, so a denied client never touches a shared bucket.
@@ -230,7 +144,7 @@ impl Work {
                     store.run(&members.iter().map(entry).collect::<SmallVec<[_; 4]>>(), now);
                 decide_all(&mut self.attempts, members, Source::Memory, &reply);
             }
-            if is_denied(&self.attempts) || self.attempts[members[0]].is_queued() {
+            if is_denied(&self.attempts) {
                 return;
             }
         }
@@ -248,6 +162,7 @@ impl Work {
         for &member in groups.iter().flatten() {
             let attempt = &mut self.attempts[member];
             if attempt.check.bucket.overdraft > 0
+                && attempt.check.turn().is_none()
                 && let Some(outcome) =
                     without_redis::overdraw(redis, attempt.client, &attempt.check, now())
             {

@@ -135,14 +135,14 @@ impl Change {
     }
 
     /// Takes in an `earlier` change of its own kind and schedule, if they can go as one.
-    pub(super) fn absorb(&mut self, earlier: &Self, time: Time) -> bool {
+    pub(super) fn absorb(&mut self, earlier: &Self) -> bool {
         match (&mut self.kind, &earlier.kind) {
             (Kind::Pause { until, decided_at }, Kind::Pause { until: other, decided_at: then }) => {
                 (*until, *decided_at) = (*until, *decided_at).max((*other, *then));
                 true
             }
             (Kind::Refund(refund), Kind::Refund(other)) => {
-                self.quota.shares_count_with(&earlier.quota) && refund.absorb(other, time)
+                self.quota.shares_count_with(&earlier.quota) && refund.absorb(other)
             }
             _ => false,
         }

@@ -21,7 +21,7 @@ use crate::{
 /// From this many on, changes are merged wherever that keeps the sum. Until then they keep their
 /// order and their own times.
 const MERGED_FROM: usize = 8;
-/// Only the refunds of requests that are still due, and changes under ever new schedules, cannot be
+/// Only refunds that lapse far apart, and changes under ever new schedules, cannot be
 /// merged. Refunds get half of the room, so that they crowd out nothing that limits a client.
 const MOST_CHANGES: usize = 256;
 /// A link that keeps failing is sent no more at once.
@@ -76,8 +76,7 @@ impl Pending {
         let mut watchers = None;
         if self.entries.len() >= MERGED_FROM {
             // Moved to the end, it still follows the tokens that it gives back.
-            let is_absorbed =
-                |entry: &Entry| entry.is_unsent() && change.absorb(&entry.change, time);
+            let is_absorbed = |entry: &Entry| entry.is_unsent() && change.absorb(&entry.change);
             let absorbed = self.entries.iter().rposition(is_absorbed);
             watchers = absorbed.and_then(|index| self.entries.remove(index).watchers);
         }
@@ -396,8 +395,7 @@ mod tests {
     fn any_number_of_settlements_is_a_few_changes_with_the_same_sum() {
         let (quota, charge) = (Quota::per_month(1_000_000), Cause::Charge { is_redis_up: true });
         let mut pending = having_spent(charge, 1, SLOW, 0, 0);
-        let action =
-            Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY, due: MIDNIGHT };
+        let action = Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY };
         for millis in 0..1_000 {
             pending.spend((charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
             pending.push(Change::refund(Refund::new(Op::new(quota, action, 3), 1)), at(millis));

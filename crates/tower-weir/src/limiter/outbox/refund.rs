@@ -2,7 +2,7 @@
 
 use super::spent::Cause;
 use crate::{
-    bucket::{Action, Level, MAX_DEBT, Micros, Op, Time, Timestamp},
+    bucket::{Action, Level, MAX_DEBT, Micros, Op, Timestamp},
     store::Answer,
 };
 
@@ -50,17 +50,13 @@ impl Refund {
 
     /// Whether its tokens may be struck off a bucket at this `level`, if they are still unsent.
     pub(super) fn can_strike_off(&self, cause: Cause, level: &Level) -> bool {
-        let (taken_at, until, due) = self.times();
         // Overdrawn tokens count from their arrival, so unsent ones are never too old.
-        let until = if cause == Cause::Overdraft { Timestamp::NEVER } else { until };
-        Op { action: Action::Refund { taken_at, until, due }, ..self.op }.is_accepted_at(level)
+        cause == Cause::Overdraft || level.at <= self.until()
     }
 
-    fn times(&self) -> (Timestamp, Timestamp, Timestamp) {
-        let Action::Refund { taken_at, until, due } = self.op.action else {
-            return Default::default();
-        };
-        (taken_at, until, due)
+    fn times(&self) -> (Timestamp, Timestamp) {
+        let Action::Refund { taken_at, until } = self.op.action else { return Default::default() };
+        (taken_at, until)
     }
 
     /// The refund that follows the `answer` to its look, if the take can have run.
@@ -71,16 +67,14 @@ impl Refund {
     }
 
     /// Takes in an `earlier` one of its schedule, if they can go as one.
-    pub(super) fn absorb(&mut self, earlier: &Self, time: Time) -> bool {
-        let ((taken_at, until, due), (then, other_until, other_due)) =
-            (self.times(), earlier.times());
+    pub(super) fn absorb(&mut self, earlier: &Self) -> bool {
+        let ((taken_at, until), (then, other_until)) = (self.times(), earlier.times());
         let is_alike = (self.share, self.is_in_doubt()) == (earlier.share, earlier.is_in_doubt())
-            && until.0.abs_diff(other_until.0) <= self.op.quota.refill_time().0 / 8
-            && (due == other_due || due.max(other_due) <= time.theirs());
+            && until.0.abs_diff(other_until.0) <= self.op.quota.refill_time().0 / 8;
         if is_alike {
             // The sum lapses with the first of them, so no token comes back later than it may.
             let (taken_at, until) = (taken_at.min(then), until.min(other_until));
-            self.op.action = Action::Refund { taken_at, until, due };
+            self.op.action = Action::Refund { taken_at, until };
             self.op.cost = self.op.cost.saturating_add(earlier.op.cost).min(MAX_DEBT);
             self.in_doubt_since = self.in_doubt_since.min(earlier.in_doubt_since);
         }
@@ -96,7 +90,7 @@ mod tests {
     #[test]
     fn only_overdrawn_tokens_are_struck_off_after_their_window() {
         let (taken_at, until) = (Timestamp(1), Timestamp(0) + Micros::DAY - Micros(1));
-        let action = Action::Refund { taken_at, until, due: Timestamp::NEVER };
+        let action = Action::Refund { taken_at, until };
         let refund = Refund::new(Op::new(Quota::per_day(9).windowed(), action, 1), 1);
         let struck = |cause| {
             [until, until + Micros(1)].map(|at| refund.can_strike_off(cause, &Level::full(at)))

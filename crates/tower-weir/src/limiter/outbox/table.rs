@@ -100,6 +100,15 @@ impl Outbox {
         self.buckets.read(id, with_changes).unwrap_or_else(|| self.cache.estimate(id, op, now).0)
     }
 
+    /// The same without the takes that are in flight.
+    pub(crate) fn level(&self, id: BucketId, quota: &Quota, now: Timestamp) -> Level {
+        let with_changes = |pending: &Pending| {
+            let (seen, skew) = self.cache.level(id, quota, now);
+            pending.level(seen, quota, true, Time { ours: now, skew })
+        };
+        self.buckets.read(id, with_changes).unwrap_or_else(|| self.cache.level(id, quota, now).0)
+    }
+
     pub(crate) fn push(&self, key: &BucketKey, change: Change, now: Timestamp) {
         let quota = change.quota;
         self.edit(key, &quota, Urgency::Now, now, |pending, _, time| pending.push(change, time));

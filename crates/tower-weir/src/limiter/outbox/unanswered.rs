@@ -70,8 +70,7 @@ impl Unanswered {
     ) {
         let Some(ending) = self.0.take().filter(|_| check.cost > 0) else { return };
         let (key, backend) = (redis.key(client, &check.bucket), redis.clone());
-        // The request's place in a queue is counted with the fallback's tokens.
-        let check = Check { has_queue: check.has_queue && kept.is_none(), ..check.clone() };
+        let check = check.clone();
         redis.in_background(async move {
             match (ending.await, kept) {
                 (Ending::Took(level), _) => {

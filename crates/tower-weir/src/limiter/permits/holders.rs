@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::others::Others;
 use crate::{
-    bucket::{Action, Micros, Move, Op, Quota, Timestamp},
+    bucket::{Action, Micros, Move, Op, Quota, Timestamp, Turn},
     store::{BucketId, Digest, Group, Name},
 };
 
@@ -21,13 +21,15 @@ pub(crate) struct Lease {
     pub(super) digest: Digest,
     pub(super) name: Name,
     pub(super) quota: Quota,
+    pub(super) turn: Option<Turn>,
     /// When its request ended, if it has.
     pub(super) left_at: Timestamp,
 }
 
 impl Lease {
     pub(super) fn group(&self, step: Move) -> Group {
-        let op = Op::new(self.quota, Action::Place { holder: self.holder, step }, 1);
+        let op =
+            Op::new(self.quota, Action::Place { holder: self.holder, step, turn: self.turn }, 1);
         Group::of_one(self.digest, None, self.name.clone(), op)
     }
 
@@ -169,8 +171,8 @@ impl Holders {
         }
     }
 
-    /// Forgets a holder. Gives its lease if Redis must be told.
-    pub(super) fn remove(&self, bucket: BucketId, number: u64) -> Option<Lease> {
+    /// Forgets a holder. Says whether it had a place, and gives its lease if Redis must be told.
+    pub(super) fn remove(&self, bucket: BucketId, number: u64) -> Option<(bool, Option<Lease>)> {
         let mut state = self.state.lock();
         let room = state.rooms.get_mut(&bucket)?;
         let holder = room.holders.remove(&number)?;
@@ -178,7 +180,7 @@ impl Holders {
         if room.holders.is_empty() {
             state.rooms.remove(&bucket);
         }
-        holder.lease.filter(|_| holder.may_be_stored)
+        Some((holder.stage != Stage::Asking, holder.lease.filter(|_| holder.may_be_stored)))
     }
 
     pub(super) fn has(&self, lease: &Lease) -> bool {
@@ -331,6 +333,7 @@ mod tests {
                     name: name.clone(),
                     quota,
                     left_at: Timestamp(0),
+                    turn: None,
                 })
             };
             let number = holders.ask(bucket, 6, lease).unwrap();

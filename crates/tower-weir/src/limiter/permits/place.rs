@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use super::{holders::Lease, leases};
 use crate::{
     Source, StoreError,
-    bucket::{Level, Move, Timestamp},
+    bucket::{Level, Move, Timestamp, Turn},
     limiter::{
         bucket::Fallback,
         check::{
@@ -38,8 +38,18 @@ impl Place {
         most: u64,
     ) -> Option<Box<Self>> {
         let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
+        // One that may wait must see the claims of those that do.
+        let turn = check.turn().or(check.may_wait().then(Turn::default));
         let lease = |holder| {
-            Some(Lease { bucket, holder, digest: digest?, name, quota, left_at: Timestamp(0) })
+            Some(Lease {
+                bucket,
+                holder,
+                digest: digest?,
+                name,
+                quota,
+                turn,
+                left_at: Timestamp(0),
+            })
         };
         let holder = core.records.holders.ask(bucket, most, lease)?;
         Some(Box::new(Self { core: AssertUnwindSafe(core.clone()), bucket, holder, sent: None }))
@@ -114,9 +124,13 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let lease = self.core.records.holders.remove(self.bucket, self.holder);
+        let removed = self.core.records.holders.remove(self.bucket, self.holder);
+        let (had_a_place, lease) = removed.unwrap_or_default();
         if let Some((redis, lease)) = self.core.backend.redis().zip(lease) {
             leases::leave(redis, &self.core.records.holders, lease);
+        }
+        if had_a_place {
+            self.core.queues.note_free_place(self.bucket);
         }
     }
 }

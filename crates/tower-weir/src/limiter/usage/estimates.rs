@@ -53,7 +53,7 @@ pub(crate) struct Estimate {
     pub(crate) check: Check,
     pub(crate) outcome: Outcome,
     pub(crate) taken: Arc<Taken>,
-    /// On the process's clock, and no earlier than its tokens were due.
+    /// On the process's clock.
     pub(crate) opened: Timestamp,
     /// The last that was set.
     pub(crate) true_cost: Mutex<Option<u64>>,
@@ -65,8 +65,7 @@ impl Estimate {
         // Held to the end, so that an older cost is never settled after a newer one.
         let true_cost = self.true_cost.lock();
         let Some(cost) = true_cost.map(|cost| cost.min(MAX_DEBT)) else { return };
-        // These tokens were never used, so they go back even if others have queued since.
-        let unused = Check { has_queue: false, is_unused: true, ..self.check.clone() };
+        let unused = Check { is_unused: true, ..self.check.clone() };
         // What can no longer go back stays taken, and so is not charged again if the cost rises.
         let is_too_late = now >= self.opened + self.outcome.refundable_for(&unused);
         let cost = if is_too_late { cost.max(self.taken.get().min(self.check.cost)) } else { cost };

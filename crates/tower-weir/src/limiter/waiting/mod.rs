@@ -1,12 +1,15 @@
-//! Requests that wait for tokens.
+//! Requests that wait for tokens or for a place.
 //!
-//! One check of a request may wait. The others are taken after that wait, since it is the
-//! request's start that they limit. `queueing` has the rules, and `expected` counts those other
-//! checks ahead. The `room` bounds the waiters, and the `lookout` sees whether a bucket was
-//! paused during a wait.
+//! A waiter holds nothing. It sits in the `queue` of a bucket that is short, in this process. When
+//! it is first and its tokens are due, it makes the ordinary check of all its limits. If another
+//! of them is short then, it moves to that one's queue. So it can leave at any moment, at no cost.
+//!
+//! The `waiter` is that loop, and `patience` says what is worth waiting for. A request's `standing`
+//! orders a queue, and its `seat` in one knows when to try. The `room` bounds all the waiters.
 
-pub(super) mod expected;
-pub(super) mod lookout;
-pub(super) mod places;
-pub(super) mod queueing;
+mod patience;
+pub(super) mod queue;
 pub(super) mod room;
+mod seat;
+pub(super) mod standing;
+pub(crate) mod waiter;

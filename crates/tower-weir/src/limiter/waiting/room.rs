@@ -1,14 +1,10 @@
-//! The bound on requests that wait for tokens, shared fairly.
+//! The bound on requests that wait, shared fairly.
 //!
 //! While there is room anyone may have it. Once it is full, a newcomer takes the
 //! seat of the newest request of the client that has the most, unless that would
 //! only make the newcomer's client the one with the most.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -17,8 +13,6 @@ use crate::store::{ClientId, Prehashed};
 
 pub(crate) struct WaitingRoom {
     capacity: usize,
-    /// Changed under the lock, and read without it.
-    taken: AtomicUsize,
     seats: Mutex<Seats>,
 }
 
@@ -29,9 +23,12 @@ struct Seats {
     /// Each client with its number of seats.
     ranking: BTreeSet<(usize, ClientId)>,
     arrivals: u64,
+    taken: usize,
+    is_closed: bool,
 }
 
-struct Seat<'a> {
+/// One waiter's part of the room.
+pub(super) struct Pass<'a> {
     room: &'a WaitingRoom,
     client: ClientId,
     number: u64,
@@ -40,40 +37,43 @@ struct Seat<'a> {
 
 impl WaitingRoom {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, taken: AtomicUsize::new(0), seats: Mutex::default() }
+        Self { capacity, seats: Mutex::default() }
     }
 
-    pub(crate) fn has_seat_for(&self, client: impl FnOnce() -> ClientId) -> bool {
-        !self.is_full() || self.seats.lock().displaced_by(client()).is_some()
+    /// Turns every waiter out, and lets in no more.
+    pub(crate) fn close(&self) {
+        *self.seats.lock() = Seats { is_closed: true, ..Seats::default() };
     }
 
-    /// Waits for `time`. Says whether it could: there was a seat, and it was not taken away.
-    pub(crate) async fn wait(&self, client: ClientId, time: Duration) -> bool {
-        let Some(mut seat) = self.enter(client) else { return false };
-        tokio::select! {
-            biased;
-            () = tokio::time::sleep(time) => true,
-            _ = &mut seat.turned_out => false,
-        }
+    pub(super) fn is_closed(&self) -> bool {
+        self.seats.lock().is_closed
     }
 
-    fn is_full(&self) -> bool {
-        self.taken.load(Relaxed) >= self.capacity
-    }
-
-    fn enter(&self, client: ClientId) -> Option<Seat<'_>> {
-        let mut seats = self.seats.lock();
-        if self.is_full() {
+    pub(super) fn enter(&self, client: ClientId) -> Option<Pass<'_>> {
+        let mut seats = Some(self.seats.lock()).filter(|seats| !seats.is_closed)?;
+        if seats.taken >= self.capacity {
             let heaviest = seats.displaced_by(client)?;
             seats.change(heaviest, BTreeMap::pop_last);
         } else {
-            self.taken.fetch_add(1, Relaxed);
+            seats.taken += 1;
         }
         seats.arrivals += 1;
         let number = seats.arrivals;
         let (sender, turned_out) = oneshot::channel();
         seats.change(client, |own| own.insert(number, sender));
-        Some(Seat { room: self, client, number, turned_out })
+        Some(Pass { room: self, client, number, turned_out })
+    }
+}
+
+impl Pass<'_> {
+    /// Its place in the order of arrival.
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Ends if it has to make room for another client, or the room closes.
+    pub(super) async fn turned_out(&mut self) {
+        let _ = (&mut self.turned_out).await;
     }
 }
 
@@ -102,12 +102,10 @@ impl Seats {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Pass<'_> {
     fn drop(&mut self) {
         let mut seats = self.room.seats.lock();
         let was_seated = seats.change(self.client, |own| own.remove(&self.number)).is_some();
-        if was_seated {
-            self.room.taken.fetch_sub(1, Relaxed);
-        }
+        seats.taken -= usize::from(was_seated);
     }
 }

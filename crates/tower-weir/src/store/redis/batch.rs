@@ -9,7 +9,7 @@ use super::{
     transport::{Call, Job, Sharing},
 };
 use crate::{
-    bucket::{Action, Micros},
+    bucket::Action,
     store::{ClientId, Prehashed},
 };
 
@@ -57,7 +57,10 @@ pub(crate) struct Run {
 }
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
-    let plain = |action| action == Action::Take { max_wait: Micros::ZERO };
+    let plain = |action| match action {
+        Action::TakeInTurn(turn) => !turn.has_waited(),
+        action => action == Action::Take,
+    };
     job.call.group.numbers.is_none()
         && job.call.group == leader.call.group
         && stored_names(job).eq(stored_names(leader))

@@ -5,7 +5,7 @@ use weir_testkit::Server;
 
 use super::script;
 use crate::{
-    bucket::{Action, Level, MAX_DEBT, MAX_WAIT, Micros, Op, Quota, Stored, Timestamp},
+    bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Stored, Timestamp, Turn},
     store::{Digest, Group, Name},
 };
 
@@ -91,14 +91,15 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
         Timestamp(now + any_size(rng, quota.refill_time().0)) - quota.refill_time() / 8
     };
     let action = match if plain { 0 } else { rng.u8(..25) } {
-        0..=8 => Action::Take { max_wait: Micros::ZERO },
-        9..=11 => Action::Take { max_wait: Micros(any_size(rng, MAX_WAIT.0)) },
+        0..=8 => Action::Take,
+        9..=11 => Action::TakeInTurn(Turn {
+            early: any_size(rng, u32::MAX.into()) as u32 - 1,
+            tier: rng.u8(..3),
+            last_tier: 2,
+            ..Turn::default()
+        }),
         12..=14 => Action::Charge,
-        15..=18 => Action::Refund {
-            taken_at: near(rng),
-            until: near(rng),
-            due: if rng.bool() { near(rng) } else { Timestamp::NEVER },
-        },
+        15..=18 => Action::Refund { taken_at: near(rng), until: near(rng) },
         19..=21 => Action::Report {
             credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
             until: near(rng),
@@ -157,7 +158,7 @@ fn run_in_rust(
     now: Timestamp,
 ) -> (Vec<Level>, u16) {
     let found: Vec<_> =
-        group.iter().map(|(key, op)| buckets[*key].level_at(&op.quota, now)).collect();
+        group.iter().map(|(key, op)| op.facing(buckets[*key].level_at(&op.quota, now))).collect();
     let fits = |ahead: &u16| {
         group
             .iter()
@@ -233,10 +234,10 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
             in_line += usize::from(reply[0] == 0xB2);
             let mut reply = reply.as_slice();
-            for (op, times, level, admitted) in expected {
+            for &(op, times, level, admitted) in &expected {
                 let found = script::decode(&mut reply, &op, times, &mut script::Notes::default())
                     .map(|answer| (answer.level, answer.admitted));
-                assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {op:?}");
+                assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {expected:?}");
             }
             let expiries = (0..3).map(|index| key(index) + ":expires").collect::<Vec<_>>();
             let expiries: Vec<Option<u64>> =

@@ -5,6 +5,8 @@
 //! cost. If there is only that, it stands for the entry of every key. There may follow, in this order:
 //!
 //! - with `NUMBERED`, the number and the deadline;
+//! - with `IN_TURN`, since when it has waited (8), how early it may be (4), its client (4) and
+//!   weight (2), its tier (1) and the last one (1), and whether it claims (1) and adapts (1);
 //! - the action's own arguments;
 //! - with `CALENDAR`, its months (1); the anchor's month number (2), day of the month (1) and days
 //!   from the epoch (2); where in the input the zone's spans are (4) and how many (2); and how many
@@ -18,21 +20,27 @@
 //! Any further arguments are the keys of format 1, one an entry.
 //!
 //! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
-//! rate, and when it was written and made; and with `HAS_MARKS` the five marks. Or, for a usual
-//! entry that was admitted every time, it is the first 44 bytes of the stored value.
+//! rate, and when it was written and made; with `HAS_KEPT` what it had to leave for others, and the
+//! ceiling on places; and with `HAS_MARKS` the five marks. Or, for a usual entry that was admitted
+//! every time, it is the first 44 bytes of the stored value, and with `IN_TURN` what it had to leave.
 
 use std::sync::OnceLock;
 
 use bytes::{Buf, BufMut};
 
 use crate::{
-    bucket::{Action, Calendar, Length, Level, Marks, Micros, Move, Op, Refill, Timestamp, Zone},
+    bucket::{
+        Action, Calendar, Length, Level, Marks, Micros, Move, Op, Refill, Timestamp, Turn, Zone,
+    },
     store::{Answer, Group, Numbered, Snapshot},
 };
 
 pub(super) const SOURCE: &str = concat!(
+    include_str!("lua/shares.lua"),
     include_str!("lua/start.lua"),
     include_str!("lua/calendar.lua"),
+    include_str!("lua/claims.lua"),
+    include_str!("lua/place_shares.lua"),
     include_str!("lua/places.lua"),
     include_str!("lua/count.lua"),
     include_str!("lua/value.lua"),
@@ -64,7 +72,6 @@ const PLAIN_ENTRY: usize = 52;
 
 const TAKE: u8 = 0;
 const CHARGE: u8 = 1;
-const WAIT: u8 = 2;
 const REPORT: u8 = 3;
 const REFUND: u8 = 4;
 const PAUSE: u8 = 5;
@@ -79,6 +86,7 @@ const NUMBERED: u8 = 4;
 const REREAD: u8 = 8;
 /// The next entry is admitted or denied together with this one.
 const MORE: u8 = 16;
+const IN_TURN: u8 = 32;
 const PLACES: u8 = 128;
 
 const NO_TIME: u8 = 1;
@@ -88,6 +96,7 @@ const NO_GRANT: u8 = 8;
 const PAST_DEADLINE: u8 = 16;
 const LATER_FORMAT: u8 = 32;
 const WAS_LOST: u8 = 64;
+const HAS_KEPT: u8 = 128;
 
 const STORED_FORMAT: u8 = 0xB2;
 
@@ -155,7 +164,8 @@ impl Input {
     fn add_entry(&mut self, op: &Op, flags: u8, times: u16, numbered: Option<&Numbered>) {
         let restores = numbered.and_then(|numbered| numbered.restores.as_deref());
         // A look and a restore can be repeated, and so need no receipt.
-        let numbered = numbered.filter(|_| !matches!(op.action, Action::Take { .. }));
+        let numbered = numbered.filter(|_| !op.action.is_take());
+        let turn = turn_of(op.action);
         let refill = match op.quota.refill {
             Refill::Smooth | Refill::LeasedRate | Refill::LeasedWindow => 0,
             Refill::Window => WINDOWED,
@@ -164,7 +174,12 @@ impl Input {
         };
         let (out, schedule) = (&mut self.bytes, op.quota.schedule());
         out.put_u8(if restores.is_some() { RESTORE } else { action_of(op.action) });
-        out.put_u8(flags | refill | (u8::from(numbered.is_some()) * NUMBERED));
+        out.put_u8(
+            flags
+                | refill
+                | (u8::from(numbered.is_some()) * NUMBERED)
+                | (u8::from(turn.is_some()) * IN_TURN),
+        );
         out.put_u16_le(times);
         out.put_u8(schedule.kind as u8);
         out.put_uint(schedule.period.0, 6);
@@ -174,6 +189,7 @@ impl Input {
         if let Some(Numbered { number, deadline, .. }) = numbered {
             self.add_numbers([*number, deadline.0]);
         }
+        turn.iter().for_each(|turn| self.add_turn(turn));
         match restores {
             Some(snapshot) => self.add_snapshot(snapshot),
             None => self.add_arguments(op.action),
@@ -190,15 +206,20 @@ impl Input {
         numbers.into_iter().for_each(|number| self.bytes.put_f64_le(number as f64));
     }
 
+    fn add_turn(&mut self, turn: &Turn) {
+        self.add_numbers([turn.since.0]);
+        self.bytes.put_u32_le(turn.early);
+        self.bytes.put_u32_le(turn.client);
+        self.bytes.put_u16_le(turn.weight.max(1));
+        self.bytes.put_slice(&[turn.tier, turn.last_tier, turn.claims.into(), turn.adapts.into()]);
+    }
+
     fn add_arguments(&mut self, action: Action) {
         match action {
-            Action::Take { max_wait } if max_wait > Micros::ZERO => self.add_numbers([max_wait.0]),
             Action::Report { credit, until, is_capped, were_denied } => {
                 self.add_numbers([credit, until.0, if were_denied { 2 } else { is_capped.into() }]);
             }
-            Action::Refund { taken_at, until, due } => {
-                self.add_numbers([taken_at.0, until.0, due.0]);
-            }
+            Action::Refund { taken_at, until } => self.add_numbers([taken_at.0, until.0]),
             Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),
             _ => {}
         }
@@ -251,10 +272,17 @@ impl Input {
     }
 }
 
+fn turn_of(action: Action) -> Option<Turn> {
+    match action {
+        Action::TakeInTurn(turn) => Some(turn),
+        Action::Place { turn, .. } => turn,
+        _ => None,
+    }
+}
+
 fn action_of(action: Action) -> u8 {
     match action {
-        Action::Take { max_wait: Micros::ZERO } | Action::Place { step: Move::Enter, .. } => TAKE,
-        Action::Take { .. } => WAIT,
+        Action::Take | Action::TakeInTurn(_) | Action::Place { step: Move::Enter, .. } => TAKE,
         Action::Charge | Action::Place { step: Move::Renew, .. } => CHARGE,
         Action::Report { .. } => REPORT,
         Action::Refund { .. } | Action::Place { step: Move::Leave, .. } => REFUND,
@@ -306,12 +334,14 @@ pub(super) fn decode(reply: &mut &[u8], op: &Op, times: u16, notes: &mut Notes) 
         }
     };
     let level = &answer.level;
-    let is_take =
-        matches!(op.action, Action::Take { .. } | Action::Place { step: Move::Enter, .. });
-    let taken = if is_take { op.cost.checked_mul(answer.admitted.into())? } else { 0 };
+    let taken = if action_of(op.action) == TAKE {
+        op.cost.checked_mul(answer.admitted.into())?
+    } else {
+        0
+    };
     let is_sane = (taken..1 << 48).contains(&level.used)
         && level.credit < op.quota.period.0
-        && level.rate < 1 << 48
+        && level.rate.max(level.kept) < 1 << 48
         && level.at + level.paused < Timestamp::NEVER
         && answer.admitted <= times;
     is_sane.then_some(answer)
@@ -324,8 +354,17 @@ fn decode_value(reply: &mut &[u8], op: &Op, times: u16) -> Option<Answer> {
     let (used, credit, at, made) =
         (field(6)?, field(6)?, Timestamp(field(7)?), Timestamp(field(7)?));
     let credit = if op.quota.is_windowed() { 0 } else { credit };
-    let level = Level { used, credit, ..Level::full(at) };
-    Some(Answer { level, admitted: times, written: at, made, marks: None, is_past_deadline: false })
+    let kept = if turn_of(op.action).is_some() { reply.try_get_f64_le().ok()? as u64 } else { 0 };
+    let level = Level { used, credit, kept, ..Level::full(at) };
+    Some(Answer {
+        level,
+        ceiling: 0,
+        admitted: times,
+        written: at,
+        made,
+        marks: None,
+        is_past_deadline: false,
+    })
 }
 
 fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
@@ -334,7 +373,8 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
     let (used, credit, at, rate) = (number()?, number()?, Timestamp(number()?), number()?);
     let (written, made) = (Timestamp(number()?), Timestamp(number()?));
     let rate = if rate > op.quota.tokens && used > 0 { rate } else { 0 };
-    let mut level = Level { used, credit, rate, ..Level::full(at) };
+    let (kept, ceiling) = if notes & HAS_KEPT != 0 { (number()?, number()?) } else { (0, 0) };
+    let mut level = Level { used, credit, rate, kept, ..Level::full(at) };
     let mut marks = None;
     if notes & HAS_MARKS != 0 {
         let mut time = || number().map(Timestamp);
@@ -345,6 +385,7 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
     }
     Some(Answer {
         level,
+        ceiling: ceiling.try_into().unwrap_or(0),
         admitted,
         written,
         made,

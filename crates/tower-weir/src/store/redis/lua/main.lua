@@ -14,8 +14,8 @@ local fresh, fresh_expiry -- what that one entry makes of a missing key
 while index <= count do
   if not (all_alike and action) then
     action, flags, times, terms, rate, period, burst, cost, after = unpack_from(ENTRY, input, position)
-    -- A take or a charge, with no flags but WINDOWED (1) and NUMBERED (4).
-    is_plain = action <= 1 and flags <= 5 and flags % 4 <= 1 and notes == 0 and cost > 0
+    -- A take or a charge, with no flags but WINDOWED (1) and NUMBERED (4), or only IN_TURN (32).
+    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32) and notes == 0 and cost > 0
   end
   local value, reply, next_position = values[index], nil, after
   if not value and has_no_old_keys == nil and is_plain then
@@ -40,7 +40,7 @@ while index <= count do
     reply = call('SET', keys[index], fresh, UNIT, fresh_expiry, 'NX') and fresh
   elseif is_plain and (value and #value >= 44 or not value and has_no_old_keys) then
     local is_usual, used, credit, at, made, kept_ms = true, 0, 0, now, now, 0
-    local ends_ms, tail
+    local ends_ms, tail, turn
     if value then
       local kind, stored_terms, bytes
       kind, stored_terms, used, credit, at, made = unpack_from(HEAD, value)
@@ -58,6 +58,10 @@ while index <= count do
       missing = missing - (now - at) * rate
       missing = (missing > 0 and missing or 0) + cost * times * period
       is_usual = is_usual and missing <= burst * period and missing < 2 ^ 51
+      if flags == 32 and is_usual then
+        turn, next_position = read_turn(input, after, keys[index], now, rate, period, burst, cost)
+        is_usual = missing + turn.floor * period <= burst * period
+      end
       credit = -missing % period
       used, missing = (missing + credit) / period, missing + rate - 1
       ends_ms = now + (missing - missing % rate) / rate + 999
@@ -72,7 +76,7 @@ while index <= count do
       credit, is_usual = ends_ms, is_usual and used <= burst and used <= rate
     end
 
-    if flags >= 4 and is_usual then
+    if flags % 8 >= 4 and is_usual then
       -- Only a first receipt, or one that replaces this writer's last, is written here.
       local number, deadline
       number, deadline, next_position = unpack_from('<dd', input, after)
@@ -107,10 +111,14 @@ while index <= count do
         if all_alike then fresh, fresh_expiry = reply, expiry end
         reply = call('SET', keys[index], stored, UNIT, expiry, 'NX') and reply
       end
+      if turn and reply then
+        if turn.record then turn.record(times) end
+        reply = reply .. pack('<d', math.ceil(turn.floor - credit / period))
+      end
     end
   end
   if not reply then
-    run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms,
+    run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
       notes, UNIT, origin_ms, IMPORTS, options >= ASKING, writer, connected, broke)
     reply, index, next_position = run(index, position)
   end

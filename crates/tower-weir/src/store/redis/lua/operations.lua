@@ -1,10 +1,9 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
-local TAKE, CHARGE, WAIT, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE = 0, 1, 2, 3, 4, 5, 6, 7, 8
-local ARGUMENTS =
-  { [WAIT] = '<d', [REPORT] = '<ddd', [REFUND] = '<ddd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
-local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, PLACES = 1, 2, 4, 8, 16, 128 -- an entry's flags
-local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST = 2, 4, 16, 32, 64 -- notes in the reply
+local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE = 0, 1, 3, 4, 5, 6, 7, 8
+local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
+local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
+local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
 local CAPPED, DENIED = 1, 2 -- kinds of report
 local MOST_COUNTS = 4
 
@@ -91,14 +90,32 @@ local function put_count(bucket, count, op)
   table.insert(bucket.counts, 1, count)
 end
 
--- How many of `times` takes fit. One that waits is timed by its own quota's rate.
-local function room_for(bucket, count, op, times, longest_wait)
-  if op.cost > op.burst or (bucket.marks and bucket.marks.paused_until > now) then return 0 end
-  if count.used + op.cost * times <= op.burst then return times end
-  if count.used + op.cost <= op.burst then return floor((op.burst - count.used) / op.cost) end
-  if op.action == TAKE or times == 0 then return 0 end
-  local due = refilled_at(count.used + op.cost - op.burst, count.credit, count.at, op.rate, op.period, op.windows)
-  return due - count.at <= longest_wait and 1 or 0
+-- The tokens that a take must leave for others.
+local function kept_from(bucket, count, op)
+  if op.cost == 0 then return 0 end
+  local kept = op.turn and ceil(op.turn.floor - count.credit / op.period) or 0
+  return goes_before(bucket.claim, op.turn) and kept + bucket.claim.tokens or kept
+end
+
+-- How many of `times` takes fit. If none does, also how long until one would, if that can be said.
+-- One that waits is timed by its own quota's rate.
+local function room_for(bucket, count, op, times)
+  if op.cost > op.burst or (bucket.marks and bucket.marks.paused_until > count.at) then return 0 end
+  local used = count.used + op.kept
+  if used + op.cost * times <= op.burst then return times end
+  if used + op.cost <= op.burst then return floor((op.burst - used) / op.cost) end
+  if not op.turn then return 0 end
+  local due = refilled_at(used + op.cost - op.burst, count.credit, count.at, op.rate, op.period, op.windows) - count.at
+  if due <= op.turn.early then return 1 end
+  return 0, due
+end
+
+-- Notes what a take in turn has come to. Gives whether the bucket has changed.
+local function end_turn(bucket, op, times, due)
+  local claim = bucket.claim
+  if times > 0 and op.turn.record then op.turn.record(times) end
+  bucket.claim = next_claim(claim, op.turn, op.cost, due, times > 0)
+  return bucket.claim ~= claim
 end
 
 -- Adds tokens that were spent earlier. If the fallback admitted them, those beyond the burst are
@@ -115,10 +132,8 @@ local function report(count, op, credit, lapses, is_capped)
   count.used, count.credit = most, had_credit
 end
 
-local function refund(bucket, count, op, taken_at, lapses, due)
+local function refund(bucket, count, op, taken_at, lapses)
   if count.at > lapses or (bucket.marks and taken_at < bucket.marks.reset_at) then return end
-  local last_due = refilled_at(count.used - op.burst, count.credit, count.at, count.rate, op.period, op.windows)
-  if last_due > max(due, count.at) then return end
   local excess = count.excess and (op.windows or taken_at <= count.excess_at) and excess_left(count, op) or 0
   if excess > 0 then lower_excess(count, min(op.cost, excess)) end
   add(count, -max(op.cost - excess, 0), 0, op.period)
@@ -150,7 +165,7 @@ end
 -- Gives whether the bucket has changed.
 local function apply(bucket, count, op, times, ...)
   local action, used, credit, excess = op.action, count.used, count.credit, count.excess
-  if action == TAKE or action == WAIT then
+  if action == TAKE then
     count.used = used + op.cost * times
   elseif action == CHARGE then
     report(count, op, 0, now + CLOCK_JITTER, false)
@@ -177,7 +192,7 @@ local function apply(bucket, count, op, times, ...)
   if is_changed then
     note_possible_loss(count, op, used, credit)
     if action == REFUND then note_refund(count, used - count.used, ...) end
-    if action == WAIT or count.used <= op.burst then count.rate = op.rate end
+    if action == TAKE or count.used <= op.burst then count.rate = op.rate end
     put_count(bucket, count, op)
   end
   return is_changed
@@ -203,11 +218,12 @@ local function save(bucket, key, is_there)
   return not is_there
 end
 
-local function reply_for(bucket, count, note, times)
+local function reply_for(bucket, count, note, times, kept)
   local marks = bucket.marks
   local written = max(count.written, marks and marks.reset_at or 0)
-  local reply = pack('<BHdddddd', note + (marks and HAS_MARKS or 0), times,
+  local reply = pack('<BHdddddd', note + (marks and HAS_MARKS or 0) + (kept > 0 and HAS_KEPT or 0), times,
     count.used, count.credit, count.at, count.rate, written, count.written > 0 and count.made or 0)
+  if kept > 0 then reply = reply .. pack('<dd', kept, 0) end
   if not marks then return reply end
   return reply .. pack('<ddddd', marks.paused_until, marks.paused_at, marks.cleared_at, marks.reset_at, marks.kept_ms)
 end
@@ -219,13 +235,17 @@ local function run(index, position, times)
   action, flags, asked, terms, rate, period, burst, cost, position = unpack_from(ENTRY, input, position)
   local op = {
     key = keys[index], index = index, action = action, schedule = terms:sub(1, 10),
-    rate = rate, period = period, burst = burst, cost = cost,
+    rate = rate, period = period, burst = burst, cost = cost, kept = 0,
   }
+  if has(flags, NUMBERED) then number, deadline, position = unpack_from('<dd', input, position) end
+  if has(flags, IN_TURN) then
+    local has_floor = not (has(flags, PLACES) or has(flags, WINDOWED))
+    op.turn, position = read_turn(input, position, op.key, now, rate, period, burst, has_floor and cost or 0)
+  end
   if has(flags, PLACES) then
     local reply, after = run_place(op, position)
     return reply, index, after
   end
-  if has(flags, NUMBERED) then number, deadline, position = unpack_from('<dd', input, position) end
   local arguments = {}
   if ARGUMENTS[action] then
     arguments = { unpack_from(ARGUMENTS[action], input, position) }
@@ -243,24 +263,28 @@ local function run(index, position, times)
   local count, is_repaired, is_old_foreign = current_count(bucket, op)
   if is_repaired then put_count(bucket, count, op) end
 
+  local room, due
   times = has(note, LATER_FORMAT) and 0 or times or asked
   if number and number <= last_applied(bucket) then
     times = 0
   elseif number and now > deadline then
     times, note = 0, note + LATE
-  elseif action == TAKE or action == WAIT then
-    times = room_for(bucket, count, op, times, arguments[1])
+  elseif action == TAKE then
+    op.kept = kept_from(bucket, count, op)
+    room, due = room_for(bucket, count, op, asked)
+    times = min(times, room)
   end
   local last, rest = index, ''
   if has(flags, MORE) then rest, last, position, times = run(index + 1, position, times) end
 
   local must_save = times > 0 and apply(bucket, count, op, times, unpack(arguments))
+  if op.turn and end_turn(bucket, op, times, due) then must_save = true end
   if number and times > 0 then add_receipt(bucket, number, deadline) end
   must_save = must_save or is_repaired or has(note, FOREIGN) or (number and times > 0)
   if bucket.marks and (action == RESET or action == RESTORE) then count = current_count(bucket, op) end
   local is_of_another_type = must_save and not has(note, LATER_FORMAT) and save(bucket, op.key, value)
   if (is_of_another_type or is_old_foreign) and not has(note, FOREIGN) then note = note + FOREIGN end
   if op.was_lost then note = note + WAS_LOST end
-  return reply_for(bucket, count, note, times) .. rest, last, position, times
+  return reply_for(bucket, count, note, times, op.kept) .. rest, last, position, times
 end
 

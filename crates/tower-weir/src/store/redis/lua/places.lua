@@ -1,11 +1,24 @@
 -- Requests in flight: a sorted set of holders, each with the millisecond at which
 -- its lease runs out. An entry of this kind is alone in its group.
 
+-- The fleet's ceiling in thousandths of a place, which is never above the quota.
+local function ceiling_of(state, places)
+  return state.ceiling >= 1000 and min(state.ceiling, places * 1000) or places * 1000
+end
+
+-- Moves the ceiling by up to `step` towards `wanted`, if that is the way that it points.
+local function adjust(state, places, wanted, step)
+  local from = ceiling_of(state, places)
+  state.ceiling = step > 0 and max(from, min(from + step, wanted)) or min(from, max(from + step, wanted))
+end
+
 -- Runs one entry. Gives its reply, and the position after it.
 local function run_place(op, position)
-  local LOOK, RENEW, LEAVE, RESET = 0, 1, 4, 7 -- as a take, a charge, a refund and a reset
-  local FOREIGN, REFUSED = 2, 8 -- notes in the reply
-  local key, step, lease, places, cost, note = op.key, op.action, op.period, op.burst, op.cost, notes
+  local ENTER, RENEW, LEAVE, RESET, ADJUST = 0, 1, 4, 7, 9 -- as a take, a charge, a refund and a reset
+  local FOREIGN, REFUSED, HAS_KEPT = 2, 8, 128 -- notes in the reply
+  local key, step, turn, places, cost, note = op.key, op.action, op.turn, op.burst, op.cost, notes
+  local wanted, by
+  if step == ADJUST then wanted, by, position = unpack_from('<dd', input, position) end
   local holder, after = unpack_from('c8', input, position)
   local is_refused = false
 
@@ -25,27 +38,64 @@ local function run_place(op, position)
     return call(command, key, ...)
   end
 
-  local used, admitted = 0, true
+  -- The same on the set of its client's own holders, if it has a share.
+  local own_key = turn and turn.client > 0 and format('%s:%d', key, turn.client)
+  local function try_own(command, ...)
+    local reply = own_key and not is_refused and redis.pcall(command, own_key, ...)
+    return type(reply) == 'number' and reply or 0
+  end
+
+  local function lease()
+    local lease_ms = ceil(op.period / 1000)
+    local ends = format('%d', now_ms + lease_ms)
+    try('ZADD', ends, holder)
+    if not is_refused and call('PTTL', key) < lease_ms then
+      try('PEXPIREAT', ends)
+      if is_refused then call('DEL', key) end -- or it would never expire
+    end
+    try_own('ZADD', ends, holder)
+    try_own('PEXPIREAT', ends)
+  end
+
+  local used, kept, ceiling, admitted = 0, 0, 0, true
   if step == RESET then
     call('DEL', key)
+    redis.pcall('DEL', key .. ':state')
   elseif step == LEAVE then
     try('ZREM', holder)
+    try_own('ZREM', holder)
+  elseif step == ADJUST then
+    local state = read_state(key)
+    adjust(state, places, wanted, by)
+    write_state(key, state, true)
   else
-    try('ZREMRANGEBYSCORE', '-inf', format('%d', now_ms))
+    local run_out, open = format('%d', now_ms), places
+    try('ZREMRANGEBYSCORE', '-inf', run_out)
     used = try('ZCARD')
-    admitted = step == RENEW or used + cost <= places
-    if admitted and (step ~= LOOK or cost > 0) then
-      local lease_ms = ceil(lease / 1000)
-      local ends = format('%d', now_ms + lease_ms)
-      try('ZADD', ends, holder)
-      used = used + 1
-      if not is_refused and call('PTTL', key) < lease_ms then
-        try('PEXPIREAT', ends)
-        if is_refused then call('DEL', key) end -- or it would never expire
-      end
+    local state = step == ENTER and (turn or cost == 0) and read_state(key)
+    if state and (not turn or turn.adapts) then
+      ceiling = ceiling_of(state, places)
+      open = floor(ceiling / 1000)
     end
+    if state and cost > 0 then
+      try_own('ZREMRANGEBYSCORE', '-inf', run_out)
+      local held = try_own('ZCARD')
+      turn.usage = own_key and (held + 1) / turn.weight or 0
+      kept = places_kept(state, turn, open, held) + (goes_before(state.claim, turn) and 1 or 0)
+    end
+    admitted = step == RENEW or used + kept + cost <= open
+    if admitted and cost > 0 then
+      lease()
+      used = used + 1
+    end
+    if state and turn then
+      if cost > 0 then note_request(state, turn, open, open - used, admitted) end
+      state.claim = next_claim(state.claim, turn, 1, not admitted and 0 or nil, admitted)
+      write_state(key, state)
+    end
+    kept = kept + places - open
   end
   if is_refused then note, admitted = note + REFUSED, false end
-  return pack('<BHdddddd', note, admitted and 1 or 0, used, 0, now, 0, 0, 0), after
+  return pack('<BHdddddddd', note + HAS_KEPT, admitted and 1 or 0, used, 0, now, 0, 0, 0, kept, ceiling), after
 end
 

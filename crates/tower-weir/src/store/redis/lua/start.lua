@@ -54,7 +54,7 @@ local values = call('MGET', unpack(keys))
 
 -- Lua makes closures anew for every call, and most calls need none. So the files from here to
 -- main.lua are the body of one function, which takes what it needs as arguments.
-local function general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms,
+local function general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
                        notes, UNIT, origin_ms, IMPORTS, is_asking, writer, connected, broke)
 local max, min, floor, ceil = math.max, math.min, math.floor, math.ceil
 

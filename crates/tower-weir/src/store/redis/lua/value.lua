@@ -5,7 +5,7 @@ local PLAIN, HAS_TAIL, IS_SPECIAL = 0, 1, 2 -- main.lua leaves a special value t
 local HEAD, COUNT, TAIL = '>BBc10I6I6I6I7I7', '>c10I6I6I6I7I7', '>I6I3'
 local SMOOTH, NO_SCHEDULE = 1, '\0\0\0\0\0\0\0\0\0\0'
 local RECEIPT, RECEIPT_BYTES, MOST_RECEIPTS = '>c8I6I4', 18, 512
-local GAP, MARKS = '>I7I7I6I6I7I6I6', '>I7I7I7I7I6'
+local GAP, MARKS, CLAIM = '>I7I7I6I6I7I6I6', '>I7I7I7I7I6', '>I7BdI6I7'
 
 local LONGEST = 9e15 -- no time and no refill reaches this, but a damaged one
 
@@ -55,6 +55,10 @@ local function read_tail(bucket, count, value, position)
       assert(max(gap.from, gap.to, gap.at) < LONGEST)
       count.gaps = count.gaps or {}
       if gap.kept_ms >= now_ms then count.gaps[#count.gaps + 1] = gap end
+    elseif letter == 'W' then
+      local claim = {}
+      claim.since, claim.tier, claim.usage, claim.tokens, claim.ends, position = unpack_from(CLAIM, value, position)
+      if claim.ends > now and claim.ends <= now + CLAIM_RENEWED + CLAIM_GRACE then bucket.claim = claim end
     else
       assert(letter == 'M')
       local marks = {}
@@ -114,6 +118,11 @@ local function encode(bucket)
     tail = tail .. 'M'
       .. pack(MARKS, marks.paused_until, marks.paused_at, marks.cleared_at, marks.reset_at, marks.kept_ms)
     flags, kept_ms = IS_SPECIAL, max(kept_ms, marks.kept_ms)
+  end
+  local claim = bucket.claim
+  if claim then
+    tail = tail .. 'W' .. pack(CLAIM, claim.since, claim.tier, claim.usage, claim.tokens, claim.ends)
+    flags, kept_ms = IS_SPECIAL, max(kept_ms, ceil_ms(claim.ends))
   end
   if bucket.receipts ~= '' then tail = tail .. 'R' .. bucket.receipts end
   local ends_ms = head and bucket.counts[1].ends_ms or 0
