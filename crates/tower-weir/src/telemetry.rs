@@ -40,7 +40,7 @@ pub enum Source {
     Overdraft,
 }
 
-/// One limit's series of `weir_decisions_total` and `weir_blocked_total`.
+/// One limit's or one class's series of `weir_decisions_total` and `weir_blocked_total`.
 ///
 /// It keeps keys and not counters, so a recorder installed late still gets them.
 #[derive(Debug, Default)]
@@ -64,16 +64,23 @@ impl DecisionCounters {
         }
     }
 
-    pub(crate) fn count(&self, limit: &str, outcome: OutcomeLabel, source: Source) {
+    pub(crate) fn count(
+        &self,
+        limit: &str,
+        class: Option<&str>,
+        outcome: OutcomeLabel,
+        source: Source,
+    ) {
         #[cfg(feature = "metrics-025")]
         {
             let (outcome, source) = (outcome as usize, source as usize);
             let key = self.keys[outcome][source].get_or_init(|| {
-                let labels = vec![
+                let mut labels = vec![
                     metrics::Label::new("limit", limit.to_owned()),
                     metrics::Label::new("outcome", OUTCOMES[outcome]),
                     metrics::Label::new("source", SOURCES[source]),
                 ];
+                labels.extend(class.map(|class| metrics::Label::new("class", class.to_owned())));
                 Box::new(metrics::Key::from_parts("weir_decisions_total", labels))
             });
             metrics::with_recorder(|recorder| recorder.register_counter(key, &METADATA))

@@ -35,6 +35,11 @@ impl Turn {
         self.client != 0
     }
 
+    /// Whether some takes of its bucket must leave room for others.
+    pub(crate) fn has_floors(&self) -> bool {
+        self.is_fair() || self.last_tier > 0
+    }
+
     pub(crate) fn has_waited(&self) -> bool {
         self.since > Timestamp(0)
     }

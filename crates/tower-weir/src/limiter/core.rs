@@ -16,6 +16,7 @@ use super::{
     outbox::table::Outbox,
     records::Records,
     redis_backend::RedisBackend,
+    sharing::Shares,
     waiting::{queue::Queues, room::WaitingRoom},
 };
 use crate::{
@@ -44,6 +45,7 @@ pub(crate) struct Core {
     pub(crate) ids: ClientIds,
     pub(crate) waiting_room: WaitingRoom,
     pub(crate) queues: Queues,
+    pub(crate) shares: Shares,
     pub(crate) bare_quotas: BareQuotas,
     /// For each limit of a layer, by its name's hash: whether it is concurrent, and its cost.
     pub(crate) limits: Mutex<HashMap<u128, (bool, u64)>>,
@@ -79,6 +81,7 @@ impl Core {
             ids,
             waiting_room: WaitingRoom::new(max_waiters),
             queues: Queues::new(),
+            shares: Shares::new(capacity),
             limits: Mutex::default(),
         }
     }

@@ -8,6 +8,7 @@
 //! - `cache` has what Redis last said;
 //! - `outbox` has what Redis has yet to be sent;
 //! - `waiting` is for requests that wait their turn, and `permits` for requests in flight;
+//! - `sharing` says who goes first when a bucket is short;
 //! - `rules` has overrides, blocks and bans;
 //! - `usage` has true costs, and who was denied.
 //!
@@ -33,6 +34,7 @@ mod permits;
 mod records;
 mod redis_backend;
 mod rules;
+mod sharing;
 mod usage;
 mod waiting;
 
@@ -49,5 +51,6 @@ pub use handle::Limiter;
 pub use identity::Identity;
 pub(crate) use permits::place::Place;
 pub use rules::rule::FleetRule;
+pub(crate) use sharing::terms::ClassLabel;
 pub use usage::{ranking::DeniedClient, reservation::Reservation};
 pub(crate) use waiting::waiter;

@@ -44,6 +44,12 @@ impl BucketId {
         ClientId(self.0 ^ u128::from(name.stored_hash()))
     }
 
+    /// What the share of one client, or one of its priorities, is known by.
+    pub(crate) fn part(self, client: u32, tier: u8) -> Self {
+        const SPREAD: u128 = 0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835;
+        Self(self.0 ^ (u128::from(client) << 8 | u128::from(tier)).wrapping_mul(SPREAD))
+    }
+
     /// Bits that differ for each bucket.
     #[inline]
     pub(crate) fn bits(self) -> usize {

@@ -135,7 +135,7 @@ impl Name {
     }
 
     pub(crate) fn count(&self, outcome: OutcomeLabel, source: Source) {
-        self.inner().counters.count(&self.inner().text, outcome, source);
+        self.inner().counters.count(&self.inner().text, None, outcome, source);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::in_flight::InFlight;
 use crate::{
-    bucket::{Count, Level, Micros, Op, Quota, Skew, Timestamp},
+    bucket::{Action, Count, Level, Micros, Op, Quota, Skew, Timestamp},
     store::{Answer, Heard},
 };
 
@@ -104,7 +104,9 @@ impl LastSeen {
     /// What `op` would find of `count`, behind the takes in flight.
     pub(super) fn behind_in_flight(&self, count: Option<&Count>, op: &Op, now: Timestamp) -> Level {
         let their_now = self.skew.to_theirs(now);
-        if self.in_flight.lapses() <= now {
+        // Where there are floors, the takes in flight may be denied and leave room for this one.
+        let has_floors = matches!(op.action, Action::TakeInTurn(turn) if turn.has_floors());
+        if self.in_flight.lapses() <= now || has_floors {
             return self.level_of(count, &op.quota, their_now);
         }
         // Taken as early as they can be, they leave the most time to refill.

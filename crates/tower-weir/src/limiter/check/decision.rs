@@ -139,6 +139,12 @@ impl Decision {
         self.check.cost
     }
 
+    /// The name of the request's [`Class`](crate::Class), or `default` if it is in none.
+    /// `None` if the limit has no classes.
+    pub fn class(&self) -> Option<&str> {
+        self.check.class()
+    }
+
     /// The time until `remaining` grows. Zero for a full bucket.
     pub(crate) fn next_token(&self) -> Micros {
         if self.is_unavailable() {
@@ -213,7 +219,11 @@ impl Decision {
             (false, false) => OutcomeLabel::Denied,
             (false, true) => OutcomeLabel::ShadowDenied,
         };
-        self.check.bucket.name.count(outcome, self.source());
+        let (limit, source) = (&self.check.bucket.name, self.source());
+        match self.check.class_label() {
+            Some(class) => class.counters.count(limit.as_str(), Some(&class.name), outcome, source),
+            None => limit.count(outcome, source),
+        }
     }
 }
 

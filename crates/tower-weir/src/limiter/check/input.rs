@@ -5,8 +5,8 @@ use std::{fmt, net::IpAddr, time::Duration};
 use smallvec::SmallVec;
 
 use crate::{
-    bucket::{Action, MAX_DEBT, MAX_PERIOD, MAX_WAIT, Micros, Op, Turn},
-    limiter::bucket::Bucket,
+    bucket::{Action, MAX_DEBT, MAX_PERIOD, MAX_WAIT, Micros, Op},
+    limiter::{bucket::Bucket, sharing::terms::Terms},
     store::scripts::bans::Ban,
 };
 
@@ -28,15 +28,7 @@ pub struct Check {
     pub(crate) is_unused: bool,
     pub(crate) origin: Origin,
     pub(crate) on_denial: Option<Box<OnDenial>>,
-    pub(crate) sharing: Option<Box<Sharing>>,
-}
-
-/// What few checks have, which decides who goes first when their bucket is short.
-#[derive(Clone, Default)]
-pub(crate) struct Sharing {
-    pub(crate) turn: Turn,
-    /// Once its request has waited, its place in the order of arrival.
-    pub(crate) number: Option<u64>,
+    pub(crate) terms: Option<Box<Terms>>,
 }
 
 /// What few checks have, and only a denial needs.
@@ -73,7 +65,7 @@ impl Check {
             is_unused: false,
             origin: Origin::default(),
             on_denial: None,
-            sharing: None,
+            terms: None,
         }
     }
 
@@ -127,22 +119,6 @@ impl Check {
 
     pub(crate) fn label(&self) -> Option<&str> {
         self.on_denial.as_ref()?.label.as_deref()
-    }
-
-    pub(crate) fn sharing_mut(&mut self) -> &mut Sharing {
-        self.sharing.get_or_insert_default()
-    }
-
-    /// `None` if its take is like any other.
-    #[inline]
-    pub(crate) fn turn(&self) -> Option<Turn> {
-        self.sharing.as_ref().map(|sharing| sharing.turn).filter(|turn| *turn != Turn::default())
-    }
-
-    /// Whether its request has been in a queue.
-    #[inline]
-    pub(crate) fn has_waited(&self) -> bool {
-        self.sharing.as_ref().is_some_and(|sharing| sharing.number.is_some())
     }
 
     /// Whether it can make its request wait.

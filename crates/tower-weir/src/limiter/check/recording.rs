@@ -7,6 +7,7 @@ use super::{
     outcome::{Outcome, Status},
 };
 use crate::{
+    Source,
     bucket::Timestamp,
     limiter::{core::Core, outbox::queue::Urgency, rules::ban_reporter},
     store::ClientId,
@@ -29,6 +30,11 @@ pub(super) fn record(
     core.records.tally.count(client.bucket(&bucket.name), check, now, || core.backend.skew());
     if outcome.status == Status::Blocked {
         return bucket.name.count_blocked();
+    }
+    if let Some(turn) =
+        check.turn().filter(|_| outcome.source == Source::Redis && !decision.is_for_a_place())
+    {
+        core.shares.refusals.note(client.bucket(&bucket.name), &turn, outcome.level.kept, now);
     }
     if bucket.quota.is_counter() {
         count_denied(core, client, check, outcome, now);

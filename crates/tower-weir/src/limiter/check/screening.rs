@@ -8,7 +8,10 @@ use super::{
 use crate::{
     Source,
     bucket::{Level, Timestamp},
-    limiter::{backend::Backend, cache::last_seen::Forecast, core::Core, waiting::standing},
+    limiter::{
+        backend::Backend, cache::last_seen::Forecast, core::Core, redis_backend::RedisBackend,
+        waiting::standing,
+    },
 };
 
 /// Gives an attempt the quota of its override, and denies it if its client is blocked or has
@@ -65,6 +68,7 @@ pub(super) fn deny_known(core: &Core, attempts: &mut [Attempt], now: Timestamp) 
             }
             (true, _) => Forecast::MayFit,
         };
+        let forecast = known_refusal(core, redis, attempt, now).map_or(forecast, Forecast::Short);
         match forecast {
             Forecast::Short(level) => {
                 attempt.decide(Outcome::declared(Status::Short, Source::Cache, level));
@@ -73,6 +77,21 @@ pub(super) fn deny_known(core: &Core, attempts: &mut [Attempt], now: Timestamp) 
             Forecast::Doubtful | Forecast::MayFit => {}
         }
     }
+}
+
+/// The level, if it is short of what Redis has just told the attempt's client to leave for others.
+#[inline]
+fn known_refusal(
+    core: &Core,
+    redis: &RedisBackend,
+    attempt: &Attempt,
+    now: Timestamp,
+) -> Option<Level> {
+    let turn = attempt.check.turn().filter(|turn| turn.has_floors() && !turn.has_waited())?;
+    let (kept, op) = (core.shares.refusals.kept(attempt.id(), &turn, now)?, attempt.check.op());
+    let level = Level { kept, ..redis.outbox().level(attempt.id(), &op.quota, now) };
+    let arrives = level.at + redis.cache().round_trip(attempt.id());
+    (op.cost > 0 && !op.fits(&level.refilled(&op.quota, arrives))).then_some(level)
 }
 
 /// Denies the open attempts that would take what others in this process are waiting for.

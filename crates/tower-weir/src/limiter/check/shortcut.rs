@@ -38,7 +38,7 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
     let now = core.clock.now();
     let is_plain = !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
         && check.ban_at_stake().is_none()
-        && check.sharing.is_none()
+        && check.terms.is_none()
         && core.records.rulebook.is_silent_on(&check.bucket.name, now);
     if !is_plain {
         return ControlFlow::Continue(Undecided { check, way: Way::Screen });

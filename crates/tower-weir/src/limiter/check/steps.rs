@@ -46,6 +46,7 @@ impl Work {
             if check.bucket.quota.is_concurrent() {
                 check.cost = 1;
             }
+            check.name_its_client(&core.keys);
             let mut attempt = Attempt::new(check, client);
             screening::apply_rules(core, &mut attempt, now);
             self.attempts.push(attempt);
@@ -135,14 +136,19 @@ impl Work {
         now: Timestamp,
     ) {
         for members in groups {
-            let entry =
-                |&member: &usize| (self.attempts[member].id(), self.attempts[member].check.op());
             if self.attempts[members[0]].is_for_a_place() {
                 placing::decide_here(core, &mut self.attempts[members[0]]);
             } else {
-                let reply =
-                    store.run(&members.iter().map(entry).collect::<SmallVec<[_; 4]>>(), now);
+                let take = |&member: &usize| {
+                    let attempt = &mut self.attempts[member];
+                    core.shares.usage.weigh(attempt, now);
+                    (attempt.id(), attempt.check.op())
+                };
+                let reply = store.run(&members.iter().map(take).collect::<SmallVec<[_; 4]>>(), now);
                 decide_all(&mut self.attempts, members, Source::Memory, &reply);
+                for &member in members.iter().filter(|_| reply.admitted) {
+                    core.shares.usage.record(&self.attempts[member], now);
+                }
             }
             if is_denied(&self.attempts) {
                 return;

@@ -65,6 +65,7 @@ pub(super) fn fall_back(
     if counted.is_empty() || is_denied(attempts) {
         return;
     }
+    counted.iter().for_each(|member| core.shares.usage.weigh(&mut attempts[*member], now));
     let share = |member: &usize| redis.share(&attempts[*member].check.bucket);
     let shares: SmallVec<[u32; 4]> = counted.iter().map(share).collect();
     let checks = counted.iter().map(|member| &attempts[*member].check).zip(shares.iter().copied());
@@ -83,6 +84,9 @@ pub(super) fn fall_back(
         let outcome =
             Outcome::of(&attempts[member].check, Source::Fallback, share, level, reply.admitted);
         attempts[member].decide(marked(outcome));
+        if reply.admitted {
+            core.shares.usage.record(&attempts[member], now);
+        }
     }
 }
 

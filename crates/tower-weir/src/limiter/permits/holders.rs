@@ -47,6 +47,7 @@ struct Holder {
     /// `None` without Redis.
     lease: Option<Lease>,
     stage: Stage,
+    rank: Rank,
     /// Redis may have a lease for it.
     may_be_stored: bool,
 }
@@ -62,6 +63,34 @@ enum Stage {
 struct Room {
     holders: BTreeMap<u64, Holder>,
     holding: u64,
+    by_rank: BTreeMap<Rank, Tally>,
+}
+
+/// A client and a tier. Without shares and priorities all holders have the same.
+pub(super) type Rank = (u32, u8);
+
+#[derive(Default)]
+struct Tally {
+    /// Those that are asking too.
+    holders: u64,
+    holding: u64,
+}
+
+/// The places that a request which is decided here finds taken.
+pub(super) struct Taken {
+    pub(super) here: u64,
+    /// Those of them that its own client has.
+    pub(super) by_its_client: u64,
+    pub(super) elsewhere: u64,
+}
+
+impl Room {
+    fn admit(&mut self, number: u64, renew_at: impl FnOnce(&Holder) -> Timestamp) {
+        let Some(holder) = self.holders.get_mut(&number) else { return };
+        holder.stage = Stage::Holding { renew_at: renew_at(holder) };
+        self.holding += 1;
+        self.by_rank.entry(holder.rank).or_default().holding += 1;
+    }
 }
 
 /// Each holder belongs to a request in flight, which bounds their number.
@@ -107,21 +136,26 @@ impl Holders {
         own as u64 + self.others.holding(bucket, now) >= places
     }
 
-    /// Adds a holder that is asking, unless `most` are holding or asking already.
+    /// Adds a holder that is asking, unless `most` of its `rank` are holding or asking already.
     pub(super) fn ask(
         &self,
         bucket: BucketId,
+        rank: Rank,
         most: u64,
         lease: impl FnOnce(u64) -> Option<Lease>,
     ) -> Option<u64> {
         let mut state = self.state.lock();
-        if state.rooms.get(&bucket).map_or(0, |room| room.holders.len()) as u64 >= most {
+        let alike = state.rooms.get(&bucket).and_then(|room| room.by_rank.get(&rank));
+        if alike.map_or(0, |tally| tally.holders) >= most {
             return None;
         }
         let number = state.last_holder.wrapping_add(1);
         state.last_holder = number;
-        let holder = Holder { lease: lease(number), stage: Stage::Asking, may_be_stored: false };
-        state.rooms.entry(bucket).or_default().holders.insert(number, holder);
+        let holder =
+            Holder { lease: lease(number), stage: Stage::Asking, rank, may_be_stored: false };
+        let room = state.rooms.entry(bucket).or_default();
+        room.holders.insert(number, holder);
+        room.by_rank.entry(rank).or_default().holders += 1;
         Some(number)
     }
 
@@ -147,27 +181,26 @@ impl Holders {
         self.others.note(bucket, used.saturating_sub(room.holding + u64::from(admitted)), now);
         let Some(holder) = room.holders.get_mut(&number) else { return };
         holder.may_be_stored = admitted;
-        if let Some(lease) = holder.lease.as_ref().filter(|_| admitted) {
-            holder.stage = Stage::Holding { renew_at: lease.next_renewal(now) };
-            room.holding += 1;
+        if admitted {
+            room.admit(number, |it| it.lease.as_ref().map_or(now, |lease| lease.next_renewal(now)));
         }
     }
 
-    /// Admits an asking holder without Redis, if `admits` does, given this process's
-    /// places and those of the others.
+    /// Admits an asking holder without Redis, if `admits` does.
     pub(super) fn decide(
         &self,
         bucket: BucketId,
         number: u64,
         now: Timestamp,
-        admits: impl FnOnce(u64, u64) -> bool,
+        admits: impl FnOnce(Taken) -> bool,
     ) {
         let mut state = self.state.lock();
         let Some(room) = state.rooms.get_mut(&bucket) else { return };
-        let is_admitted = admits(room.holding, self.others.holding(bucket, now));
-        if let Some(holder) = room.holders.get_mut(&number).filter(|_| is_admitted) {
-            holder.stage = Stage::Holding { renew_at: now };
-            room.holding += 1;
+        let Some(&Holder { rank: (client, _), .. }) = room.holders.get(&number) else { return };
+        let own = room.by_rank.range((client, 0)..=(client, u8::MAX)).map(|(_, it)| it.holding);
+        let (by_its_client, elsewhere) = (own.sum(), self.others.holding(bucket, now));
+        if admits(Taken { here: room.holding, by_its_client, elsewhere }) {
+            room.admit(number, |_| now);
         }
     }
 
@@ -176,11 +209,17 @@ impl Holders {
         let mut state = self.state.lock();
         let room = state.rooms.get_mut(&bucket)?;
         let holder = room.holders.remove(&number)?;
-        room.holding -= u64::from(holder.stage != Stage::Asking);
+        let (held, tally) =
+            (u64::from(holder.stage != Stage::Asking), room.by_rank.get_mut(&holder.rank)?);
+        room.holding -= held;
+        (tally.holders, tally.holding) = (tally.holders - 1, tally.holding - held);
+        if tally.holders == 0 {
+            room.by_rank.remove(&holder.rank);
+        }
         if room.holders.is_empty() {
             state.rooms.remove(&bucket);
         }
-        Some((holder.stage != Stage::Asking, holder.lease.filter(|_| holder.may_be_stored)))
+        Some((held > 0, holder.lease.filter(|_| holder.may_be_stored)))
     }
 
     pub(super) fn has(&self, lease: &Lease) -> bool {
@@ -336,8 +375,8 @@ mod tests {
                     turn: None,
                 })
             };
-            let number = holders.ask(bucket, 6, lease).unwrap();
-            holders.decide(bucket, number, Timestamp(0), |_, _| true);
+            let number = holders.ask(bucket, (0, 0), 6, lease).unwrap();
+            holders.decide(bucket, number, Timestamp(0), |_| true);
         }
         let rounds = (1..=3).map(|round| Timestamp(0) + LONGEST_RENEWAL * round);
         let renewed = rounds.flat_map(|now| holders.take_due(now, 2, |_| true));

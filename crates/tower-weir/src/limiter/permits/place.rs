@@ -2,10 +2,13 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use super::{holders::Lease, leases};
+use super::{
+    holders::{Lease, Taken},
+    leases,
+};
 use crate::{
     Source, StoreError,
-    bucket::{Level, Move, Timestamp, Turn},
+    bucket::{Action, Level, Move, Op, Timestamp, Turn},
     limiter::{
         bucket::Fallback,
         check::{
@@ -13,6 +16,7 @@ use crate::{
             outcome::{Outcome, Status},
         },
         core::Core,
+        sharing::places::Bid,
     },
     store::{BucketId, Delivery, Digest, Group, Reply},
 };
@@ -28,7 +32,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// Starts asking, unless `most` of this process's requests hold a place or are asking.
+    /// Starts asking, unless `most` of this process's requests of its client and priority hold a place or are asking.
     /// `digest` is `None` without Redis.
     pub(crate) fn ask(
         core: &Arc<Core>,
@@ -51,7 +55,8 @@ impl Place {
                 left_at: Timestamp(0),
             })
         };
-        let holder = core.records.holders.ask(bucket, most, lease)?;
+        let rank = turn.map_or((0, 0), |turn| (turn.client, turn.tier));
+        let holder = core.records.holders.ask(bucket, rank, most, lease)?;
         Some(Box::new(Self { core: AssertUnwindSafe(core.clone()), bucket, holder, sent: None }))
     }
 
@@ -101,9 +106,9 @@ impl Place {
             None => (Source::Memory, Fallback::Local, 1),
         };
         let mut outcome = Outcome::declared(Status::Unavailable, source, Level::full(now));
-        core.records.holders.decide(self.bucket, self.holder, now, |own, others| {
+        core.records.holders.decide(self.bucket, self.holder, now, |taken| {
             // As with tokens, a share is the whole at `share` times the price.
-            let used = (own * u64::from(share)).max(own + others);
+            let used = (taken.here * u64::from(share)).max(taken.here + taken.elsewhere);
             let found = Level::full(now).with_used(used);
             outcome = match fallback {
                 Fallback::Deny => outcome,
@@ -112,6 +117,7 @@ impl Place {
                 }
                 _ => {
                     let op = check.op_on_share(share);
+                    let found = Level { kept: self.kept(&op, used, &taken, now), ..found };
                     let fits = op.fits(&found);
                     Outcome::of(check, source, share, op.applied(found, fits.into()), fits)
                 }
@@ -119,6 +125,19 @@ impl Place {
             outcome.status == Status::Taken
         });
         outcome
+    }
+
+    /// How much of its quota `op` must leave, at its price, if so much is `used`.
+    fn kept(&self, op: &Op, used: u64, taken: &Taken, now: Timestamp) -> u64 {
+        let turn = match op.action {
+            Action::TakeInTurn(turn) if turn.has_floors() => turn,
+            _ => return 0,
+        };
+        let open = op.quota.burst;
+        let (places, free) = (open / op.cost, open.saturating_sub(used) / op.cost);
+        let held = if turn.is_fair() { taken.by_its_client } else { 0 };
+        let bid = Bid { turn, held, places, free };
+        self.core.shares.places.judge(self.bucket, &bid, now) * op.cost
     }
 }
 

@@ -5,7 +5,10 @@ use crate::{
     bucket::{Micros, Timestamp},
     limiter::{
         backend::Backend,
-        check::{attempt::Attempt, outcome::{Outcome, Status}},
+        check::{
+            attempt::Attempt,
+            outcome::{Outcome, Status},
+        },
         core::Core,
     },
 };
@@ -82,5 +85,9 @@ fn time_until_it_may_fit(core: &Core, attempt: &Attempt, now: Timestamp) -> Opti
     let outcome = shortage(attempt)?;
     let op = attempt.check.op_on_share(outcome.share);
     // A place may be free at any later moment.
-    if attempt.is_for_a_place() { Some(Micros(1)) } else { outcome.level.wait_for(&op.quota, op.cost) }
+    if attempt.is_for_a_place() {
+        Some(Micros(1))
+    } else {
+        outcome.level.wait_for(&op.quota, op.cost)
+    }
 }

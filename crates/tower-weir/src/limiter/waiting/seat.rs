@@ -173,7 +173,7 @@ impl<'a> Seat<'a> {
             (false, _) => (now + (wait - early)).max(self.not_before).max(next_try),
         };
         let grace = if self.attempt.is_for_a_place() { Micros::ZERO } else { GRACE };
-if due > now && due > deadline + grace {
+        if due > now && due > deadline + grace {
             return if now < deadline {
                 Err(deadline.min(now + LOOKS_EVERY))
             } else {

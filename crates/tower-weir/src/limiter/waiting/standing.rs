@@ -18,7 +18,7 @@ pub(crate) fn of(core: &Core, attempts: &[Attempt], index: usize) -> Standing {
         },
         weight: turn.weight.max(1),
         is_fair: turn.is_fair(),
-        number: check.sharing.as_ref().and_then(|sharing| sharing.number),
+        number: check.terms.as_ref().and_then(|terms| terms.number),
     }
 }
 

@@ -118,18 +118,18 @@ impl<'a> Waiter<'a> {
         };
         for check in checks.iter_mut() {
             let may_wait = check.may_wait();
-            let sharing = check.sharing_mut();
-            sharing.number = Some(self.pass.number());
-            (sharing.turn.claims, sharing.turn.early) = (false, 0);
+            let terms = check.terms_mut();
+            terms.number = Some(self.pass.number());
+            (terms.turn.claims, terms.turn.early) = (false, 0);
             if may_wait {
-                sharing.turn.since = self.since;
+                terms.turn.since = self.since;
             }
         }
         let Call::Ask(early) = call else {
             self.seat = None;
             return true;
         };
-        let turn = &mut checks[index].sharing_mut().turn;
+        let turn = &mut checks[index].terms_mut().turn;
         (turn.claims, turn.early) = (true, early.0.try_into().unwrap_or(u32::MAX));
         false
     }

@@ -237,7 +237,11 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             for &(op, times, level, admitted) in &expected {
                 let found = script::decode(&mut reply, &op, times, &mut script::Notes::default())
                     .map(|answer| (answer.level, answer.admitted));
-                assert_eq!(found, Some((level, admitted)), "seed {seed}, step {step}, {expected:?}");
+                assert_eq!(
+                    found,
+                    Some((level, admitted)),
+                    "seed {seed}, step {step}, {expected:?}"
+                );
             }
             let expiries = (0..3).map(|index| key(index) + ":expires").collect::<Vec<_>>();
             let expiries: Vec<Option<u64>> =

@@ -1,0 +1,108 @@
+//! What each client of a fair bucket has lately been admitted in this process.
+//! `store/redis/lua/shares.lua` is the same for the fleet.
+//!
+//! A client's usage is its tokens divided by its weight, and fades by e in each `memory`. It is kept
+//! as the time at which it is 1, so the later of two is the higher. A client is heavy as far as its
+//! usage is near the *top*: that of the heaviest one that is still being admitted.
+
+use crate::{
+    bucket::{Micros, Quota, Timestamp, Turn},
+    limiter::check::attempt::Attempt,
+    store::{BucketId, Record, Table},
+};
+
+const SHORTEST_MEMORY: Micros = Micros::SECOND.times(5);
+/// After this many memories, nothing is left of a usage.
+const MEMORIES_KEPT: u64 = 6;
+/// The top falls by e with so many admissions of others.
+const TOP_LASTS: f64 = 50.0;
+/// The client under whose number the top is kept.
+const TOP: u32 = 0;
+
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    is_one_at: f64,
+    memory: Micros,
+    expires: Timestamp,
+}
+
+impl Recent {
+    fn at(&self, now: Timestamp) -> f64 {
+        if now < self.expires {
+            ((self.is_one_at - now.0 as f64) / self.memory.0 as f64).exp()
+        } else {
+            0.0
+        }
+    }
+}
+
+impl Record for Recent {
+    const IS_BUCKET: bool = false;
+
+    fn expires(&self) -> Timestamp {
+        self.expires
+    }
+
+    fn worth(&self, now: Timestamp) -> f32 {
+        self.at(now) as f32
+    }
+}
+
+pub(crate) struct Usage(Table<Recent>);
+
+impl Usage {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self(Table::new(capacity))
+    }
+
+    /// Tells an attempt how heavy its client is, before it is decided here.
+    #[inline]
+    pub(crate) fn weigh(&self, attempt: &mut Attempt, now: Timestamp) {
+        let Some(turn) = fair_turn(attempt) else { return };
+        let usage = |client| self.0.read(attempt.id().part(client, 0), |it| it.at(now));
+        let (top, own) = (usage(TOP).unwrap_or(0.0), usage(turn.client).unwrap_or(0.0));
+        let heaviness = if own > 0.0 { 1.0 / (1.0 + (top / own).powi(4) / 2.0) } else { 0.0 };
+        attempt.check.terms_mut().turn.heaviness = (heaviness * f64::from(u16::MAX)) as u16;
+    }
+
+    /// Counts an attempt that has been admitted here.
+    #[inline]
+    pub(crate) fn record(&self, attempt: &Attempt, now: Timestamp) {
+        let Some(turn) = fair_turn(attempt) else { return };
+        let (check, bucket) = (&attempt.check, attempt.id());
+        let (memory, added) =
+            (memory(&check.bucket.quota), check.cost as f64 / f64::from(turn.weight.max(1)));
+        let own = self.change(bucket.part(turn.client, 0), memory, now, |own| own + added);
+        self.change(bucket.part(TOP, 0), memory, now, |top| {
+            own.max(top * (-1.0 / TOP_LASTS).exp())
+        });
+    }
+
+    fn change(
+        &self,
+        id: BucketId,
+        memory: Micros,
+        now: Timestamp,
+        change: impl FnOnce(f64) -> f64,
+    ) -> f64 {
+        let edit = |recent: &mut Recent| {
+            let usage = change(recent.at(now));
+            let is_one_at = now.0 as f64 + memory.0 as f64 * usage.ln();
+            *recent = Recent { is_one_at, memory, expires: now + memory * MEMORIES_KEPT };
+            usage
+        };
+        self.0.with(id, now, |shard| shard.edit(id, Recent::default, edit))
+    }
+}
+
+#[inline]
+fn fair_turn(attempt: &Attempt) -> Option<Turn> {
+    let check = &attempt.check;
+    check
+        .turn()
+        .filter(|turn| turn.is_fair() && check.cost > 0 && !check.bucket.quota.is_windowed())
+}
+
+fn memory(quota: &Quota) -> Micros {
+    quota.refill_time().clamp(SHORTEST_MEMORY, Micros::DAY)
+}
