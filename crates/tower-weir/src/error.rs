@@ -7,11 +7,12 @@ use std::{fmt, sync::Arc};
 pub struct ConfigError {
     message: String,
     limit_index: Option<usize>,
+    class_index: Option<usize>,
 }
 
 impl ConfigError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), limit_index: None }
+        Self { message: message.into(), limit_index: None, class_index: None }
     }
 
     pub(crate) fn within(self, place: impl fmt::Display) -> Self {
@@ -22,10 +23,19 @@ impl ConfigError {
         Self { limit_index: Some(index), ..self }
     }
 
+    pub(crate) fn of_class(self, index: usize) -> Self {
+        Self { class_index: Some(index), ..self }
+    }
+
     /// Which of a policy's limits is at fault, if one is, counting from 0. With it a
     /// program can say where in its file that limit stands.
     pub fn limit_index(&self) -> Option<usize> {
         self.limit_index
+    }
+
+    /// The same for the classes of that limit.
+    pub fn class_index(&self) -> Option<usize> {
+        self.class_index
     }
 }
 

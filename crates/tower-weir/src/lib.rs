@@ -74,7 +74,9 @@ pub use crate::{
         Bucket, Check, Decision, DeniedClient, Fallback, FleetRule, Identity, Limiter,
         LimiterBuilder, Reservation, Verdict,
     },
-    policy::{Explanation, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, Rejection, key},
+    policy::{
+        Class, Explanation, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, Rejection, key,
+    },
     store::{Health, NodeHealth, redis::Credentials},
     telemetry::Source,
 };

@@ -88,6 +88,13 @@ fn explain_rule(rule: &Rule, request: &Request<'_>) -> Result<(Option<Check>, St
         Grant::Limit => "the quota is the limit's own".to_owned(),
     };
     let shadow = if rule.limit.shadow { "; as a shadow it never denies" } else { "" };
-    let check = rule.check(rule.bucket(identity, quota), request);
-    Ok((Some(check), format!("{client}; {grant}{shadow}")))
+    let share = match &rule.limit.fair_by {
+        Some(key) if key.identify(request)?.is_some() => {
+            format!("; it is shared fairly by {key:?}")
+        }
+        Some(key) => format!("; {key:?} is missing, so the share is that of the address"),
+        None => String::new(),
+    };
+    let check = rule.add_terms(rule.check(rule.bucket(identity, quota), request), request)?;
+    Ok((Some(check), format!("{client}; {grant}{share}{shadow}")))
 }

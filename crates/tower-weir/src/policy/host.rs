@@ -42,6 +42,10 @@ impl HostPattern {
         Err(ConfigError::new(format!("the host {text:?} {cause}")))
     }
 
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        self.matches(other.name.as_bytes())
+    }
+
     pub(super) fn matches(&self, normal: &[u8]) -> bool {
         let name = self.name.as_bytes();
         if name.starts_with(b".") { normal.ends_with(name) } else { normal == name }

@@ -169,6 +169,20 @@ impl Key {
         }
     }
 
+    /// Whether it can tell apart clients that share a bucket of `other`. An address is one client.
+    pub(super) fn divides(&self, other: &Self) -> bool {
+        let is_in_other =
+            |part: &Self| other.parts().iter().any(|it| format!("{it:?}") == format!("{part:?}"));
+        let adds = |part: &Self| {
+            matches!(part.0, Kind::Custom(_)) || !(part.is_global() || is_in_other(part))
+        };
+        !matches!(other.0, Kind::Ip) && self.parts().iter().any(adds)
+    }
+
+    fn parts(&self) -> &[Self] {
+        if let Kind::All(parts) = &self.0 { parts } else { std::slice::from_ref(self) }
+    }
+
     pub(super) fn identify(&self, request: &Request<'_>) -> Result<Option<Identity>, Rejection> {
         Ok(match &self.0 {
             Kind::Ip => Some(request.ip_identity()?),

@@ -5,15 +5,14 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 use http::{Method, StatusCode, request::Parts};
 
 use super::{
+    Class,
     hook::Hook,
     key::{self, Key},
     plans::Plan,
     scope::Scope,
+    sharing::ClassHook,
 };
-use crate::{
-    ConfigError, Fallback, Identity, Quota,
-    bucket::{MAX_PERIOD, MAX_WAIT, Micros},
-};
+use crate::{Fallback, Identity, Quota, bucket::Micros};
 
 /// What a limit does with a request whose key is missing or empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +50,9 @@ pub struct Limit {
     pub(super) shadow: bool,
     pub(super) fallback: Option<Fallback>,
     pub(super) max_wait: Micros,
+    pub(super) fair_by: Option<Key>,
+    pub(super) classes: Vec<Class>,
+    pub(super) class_from: Option<ClassHook>,
     pub(super) overdraft: u64,
     /// After how many denials, within what time, and for how long.
     pub(super) ban: Option<(u32, Duration, Duration)>,
@@ -76,6 +78,9 @@ impl Limit {
             shadow: false,
             fallback: None,
             max_wait: Micros::ZERO,
+            fair_by: None,
+            classes: Vec::new(),
+            class_from: None,
             overdraft: 0,
             ban: None,
             refund_on: None,
@@ -352,59 +357,6 @@ impl Limit {
     ) -> Self {
         self.refund_on = Some(Arc::new(status));
         self
-    }
-
-    fn validate_places(&self) -> Result<(), ConfigError> {
-        let setting = if !self.quota.is_concurrent() {
-            return Ok(());
-        } else if self.cost != 1 {
-            "cost"
-        } else if self.overdraft > 0 {
-            "overdraft"
-        } else if self.refund_on.is_some() {
-            "refund_on"
-        } else {
-            return Ok(());
-        };
-        Err(ConfigError::new(format!(
-            "a concurrent limit takes no {setting}: a request gets one place, until it ends"
-        )))
-    }
-
-    fn validate_ban(&self) -> Result<(), ConfigError> {
-        let Some((after, within, duration)) = self.ban else { return Ok(()) };
-        let is_in_range = |time| (Micros::MILLISECOND..=MAX_PERIOD).contains(&Micros::of(time));
-        let cause = if after == 0 {
-            "a ban comes after at least 1 denial"
-        } else if !is_in_range(within) || !is_in_range(duration) {
-            "a ban's times must be from 1 ms to 366 days"
-        } else if self.quota.is_concurrent() {
-            "a concurrent limit takes no ban; put it on a limit with a rate"
-        } else if self.key.is_global() {
-            "the key is global, so a ban would shut everyone out"
-        } else {
-            return Ok(());
-        };
-        Err(ConfigError::new(cause))
-    }
-
-    pub(super) fn validate(&self) -> Result<(), ConfigError> {
-        let affordable = |quota: &Quota| quota.validate_for(self.quota.is_concurrent(), self.cost);
-        self.validate_places()?;
-        self.validate_ban()?;
-        affordable(&self.quota)?;
-        for quota in self.overrides.values() {
-            affordable(quota)
-                .map_err(|error| error.within(format_args!("the override of {quota}")))?;
-        }
-        for Plan { name, quota, .. } in &self.plans {
-            affordable(quota).map_err(|error| error.within(format_args!("plan {name:?}")))?;
-        }
-        self.key.validate()?;
-        if self.max_wait > MAX_WAIT {
-            return Err(ConfigError::new("max_wait is longer than a day"));
-        }
-        Ok(())
     }
 }
 

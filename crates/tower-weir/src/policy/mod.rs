@@ -1,6 +1,7 @@
 //! From a request to its checks: which limits cover it, and whose buckets it draws from.
 
 mod builder;
+mod class;
 mod client_ip;
 #[cfg(feature = "serde")]
 pub mod config;
@@ -17,6 +18,7 @@ mod limit;
 mod networks;
 #[cfg(any(feature = "serde", feature = "tower-http-07"))]
 mod origin;
+mod overlap;
 mod path;
 mod plans;
 mod rejection;
@@ -26,8 +28,11 @@ mod rules;
 mod scope;
 mod secrets;
 mod sent;
+mod sharing;
+mod validation;
 
 pub use builder::PolicyBuilder;
+pub use class::Class;
 #[cfg(feature = "tower-http-07")]
 pub use cors::cors_layer;
 pub(crate) use denied::Denied;

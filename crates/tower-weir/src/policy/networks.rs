@@ -1,6 +1,6 @@
 //! A set of IP networks.
 
-use std::net::IpAddr;
+use std::{convert::identity, net::IpAddr};
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -51,6 +51,11 @@ impl<T: Address> Ranges<T> {
         }
     }
 
+    /// For each range, whether it is inside one of `other`.
+    fn inside(&self, other: &Self) -> impl Iterator<Item = bool> {
+        self.ranges.iter().map(|own| other.ranges.iter().any(|it| it.0 <= own.0 && own.1 <= it.1))
+    }
+
     #[inline]
     fn contains(&self, address: T) -> bool {
         let (start, end) = match self.before.get(address.part()..) {
@@ -84,6 +89,16 @@ impl Networks {
             }
         }
         Ok(Self { v4: Ranges::new(v4), v6: Ranges::new(v6) })
+    }
+
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        other.v4.inside(&self.v4).chain(other.v6.inside(&self.v6)).all(identity)
+    }
+
+    /// Of two networks that overlap, one is inside the other.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let some = |a: &Self, b: &Self| a.v4.inside(&b.v4).chain(a.v6.inside(&b.v6)).any(identity);
+        some(self, other) || some(other, self)
     }
 
     #[inline]

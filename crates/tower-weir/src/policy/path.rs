@@ -168,6 +168,16 @@ impl Pattern {
             || (self.decoded.len() < self.raw.len() && is_prefix(&self.decoded, path.as_bytes()))
     }
 
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        is_prefix(&self.normal, &other.normal)
+    }
+
+    /// Whether some path is under both.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.normal.split(|byte| *byte == b'/'));
+        own.zip(others).all(|(one, other)| is_prefix(one, other) || is_prefix(other, one))
+    }
+
     pub(super) fn matches_normalised(&self, path: &[u8]) -> bool {
         is_prefix(&self.normal, path)
     }

@@ -3,8 +3,13 @@
 use std::{mem, sync::Once};
 
 use super::{
-    Limit, OnMissing, Rejection, key_watch::KeyWatch, plans::Plans, rejection::Cause,
-    request::Request, scope::Condition,
+    Limit, OnMissing, Rejection,
+    key_watch::KeyWatch,
+    plans::Plans,
+    rejection::Cause,
+    request::Request,
+    scope::Condition,
+    sharing::{self, Classes},
 };
 use crate::{
     Bucket, Check, ConfigError, Fallback, Identity, Quota,
@@ -18,6 +23,7 @@ pub(super) struct Rule {
     pub(super) name: Name,
     conditions: Vec<Condition>,
     plans: Option<Plans>,
+    classes: Option<Box<Classes>>,
     is_shared: bool,
     shows_clients: bool,
     warn_of_range: Once,
@@ -46,10 +52,13 @@ pub(super) enum Grant<'a> {
 
 impl Rule {
     pub(super) fn new(mut limit: Limit, shows_clients: bool) -> Result<Self, ConfigError> {
-        let place = |error: ConfigError| error.within(format_args!("limit {:?}", limit.name));
+        let place = format!("limit {:?}", limit.name);
+        let place = |error: ConfigError| error.within(&place);
         let name = Name::new(&limit.name)?;
         limit.validate().map_err(place)?;
         let conditions = mem::take(&mut limit.scope).into_conditions().map_err(place)?;
+        let classes = Classes::of(&mut limit, &conditions).map_err(place)?;
+        sharing::validate(&limit, classes.as_deref()).map_err(place)?;
         let plans = Plans::new(mem::take(&mut limit.plans), limit.plan_from.as_deref());
         let plans = plans.map_err(place)?;
         if limit.cost_from.is_none() && (1..limit.cost).contains(&limit.overdraft) {
@@ -64,6 +73,7 @@ impl Rule {
             name,
             conditions,
             plans,
+            classes,
             is_shared,
             shows_clients,
             warn_of_range: Once::new(),
@@ -78,10 +88,8 @@ impl Rule {
 
     #[inline]
     pub(super) fn cover(&self, request: &Request<'_>) -> Result<Cover<'_>, Rejection> {
-        for condition in &self.conditions {
-            if !condition.holds(request)? {
-                return Ok(Cover::Unmet(condition));
-            }
+        if let Some(unmet) = Condition::first_unmet(&self.conditions, request)? {
+            return Ok(Cover::Unmet(unmet));
         }
         let identity = self.limit.key.identify(request)?;
         self.key_watch.note(identity.is_some(), &self.limit);
@@ -154,6 +162,11 @@ impl Rule {
             if let Cover::Of(identity) = cover {
                 let (quota, _) = self.quota(&identity, request)?;
                 checks.push(self.check(self.bucket(identity, quota), request));
+                if self.has_terms()
+                    && let Some(check) = checks.pop()
+                {
+                    checks.push(self.add_terms(check, request)?);
+                }
             }
             Ok(())
         });
@@ -181,5 +194,20 @@ impl Rule {
             }
         }
         check
+    }
+
+    /// Tells a `check` how it shares its bucket, if the limit has a say in that.
+    #[inline]
+    pub(super) fn add_terms(
+        &self,
+        check: Check,
+        request: &Request<'_>,
+    ) -> Result<Check, Rejection> {
+        sharing::add_terms(check, &self.limit, self.classes.as_deref(), request)
+    }
+
+    #[inline]
+    fn has_terms(&self) -> bool {
+        self.limit.fair_by.is_some() || self.classes.is_some()
     }
 }

@@ -111,7 +111,20 @@ fn header_globs(globs: &[String]) -> Result<Vec<WildMatch>, ConfigError> {
 }
 
 impl Condition {
-    pub(super) fn holds(&self, request: &Request<'_>) -> Result<bool, Rejection> {
+    #[inline]
+    pub(super) fn first_unmet<'a>(
+        all: &'a [Self],
+        request: &Request<'_>,
+    ) -> Result<Option<&'a Self>, Rejection> {
+        for condition in all {
+            if !condition.holds(request)? {
+                return Ok(Some(condition));
+            }
+        }
+        Ok(None)
+    }
+
+    fn holds(&self, request: &Request<'_>) -> Result<bool, Rejection> {
         let parts = request.parts;
         Ok(match self {
             Self::Methods(methods) => {

@@ -99,7 +99,7 @@ async fn a_block_turns_away_those_who_wait(store: &Store) {
 
 async fn a_stop_turns_away_those_who_wait_and_charges_them_nothing(store: &Store) {
     weir_testkit::avoid_midnight();
-let (limiter, tokens) = (store.limiter().await, bucket("ada", Quota::per_month(1_000_000)));
+    let (limiter, tokens) = (store.limiter().await, bucket("ada", Quota::per_month(1_000_000)));
     let paced = global("paced", Quota::per_hour(1).burst(46));
     let requests = (0..100).map(async |_| {
         let wait = Check::new(paced.clone(), 1).max_wait(Duration::MAX);

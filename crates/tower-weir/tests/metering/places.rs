@@ -161,7 +161,6 @@ fn settings_that_only_a_rate_has_are_refused() {
     for (limit, cause) in [
         (streams().cost(2), "takes no cost"),
         (streams().cost_from(|_| 2), "takes no cost"),
-        
         (streams().refund_on(|_| true), "takes no refund_on"),
         (streams().quota_for(ip(1), Quota::per_second(1)), "not both"),
     ] {
