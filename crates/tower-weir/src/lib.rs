@@ -69,7 +69,10 @@ pub use crate::store::simulated::{Dial, Simulated};
 pub use crate::{
     bucket::Quota,
     error::{ConfigError, StoreError},
-    http::{Decisions, Places, RateLimitLayer, RateLimitService, ResponseBody, ResponseFuture},
+    http::{
+        Decisions, Places, RateLimitLayer, RateLimitService, ResponseBody, ResponseFuture,
+        Stopwatch, TimedBody,
+    },
     limiter::{
         Bucket, Check, Decision, DeniedClient, Fallback, FleetRule, Identity, Limiter,
         LimiterBuilder, Reservation, Verdict,

@@ -40,7 +40,7 @@ pub enum Source {
     Overdraft,
 }
 
-/// One limit's or one class's series of `weir_decisions_total` and `weir_blocked_total`.
+/// One limit's or one class's series.
 ///
 /// It keeps keys and not counters, so a recorder installed late still gets them.
 #[derive(Debug, Default)]
@@ -49,18 +49,26 @@ pub(crate) struct DecisionCounters {
     keys: [[std::sync::OnceLock<Box<metrics::Key>>; SOURCES.len()]; OUTCOMES.len()],
     #[cfg(feature = "metrics-025")]
     blocked: std::sync::OnceLock<Box<metrics::Key>>,
+    #[cfg(feature = "metrics-025")]
+    ceiling: std::sync::OnceLock<Box<metrics::Key>>,
 }
 
 impl DecisionCounters {
     pub(crate) fn count_blocked(&self, limit: &str) {
         #[cfg(feature = "metrics-025")]
         {
-            let key = self.blocked.get_or_init(|| {
-                let labels = vec![metrics::Label::new("limit", limit.to_owned())];
-                Box::new(metrics::Key::from_parts("weir_blocked_total", labels))
-            });
+            let key = self.blocked.get_or_init(|| key_of("weir_blocked_total", limit));
             metrics::with_recorder(|recorder| recorder.register_counter(key, &METADATA))
                 .increment(1);
+        }
+    }
+
+    pub(crate) fn show_ceiling(&self, limit: &str, places: u64) {
+        #[cfg(feature = "metrics-025")]
+        {
+            let key = self.ceiling.get_or_init(|| key_of("weir_concurrency_ceiling", limit));
+            metrics::with_recorder(|recorder| recorder.register_gauge(key, &METADATA))
+                .set(places as f64);
         }
     }
 
@@ -89,6 +97,11 @@ impl DecisionCounters {
     }
 }
 
+#[cfg(feature = "metrics-025")]
+fn key_of(metric: &'static str, limit: &str) -> Box<metrics::Key> {
+    Box::new(metrics::Key::from_parts(metric, vec![metrics::Label::new("limit", limit.to_owned())]))
+}
+
 pub(crate) fn describe() {
     #[cfg(feature = "metrics-025")]
     {
@@ -106,6 +119,10 @@ pub(crate) fn describe() {
             "Tokens spent that Redis has not acknowledged."
         );
         metrics::describe_gauge!("weir_waiting_requests", "Requests that are waiting their turn.");
+        metrics::describe_gauge!(
+            "weir_concurrency_ceiling",
+            "The places that an adapting limit has open."
+        );
         metrics::describe_gauge!("weir_local_buckets", "Buckets held in this process.");
     }
 }

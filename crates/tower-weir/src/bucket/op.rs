@@ -26,6 +26,16 @@ pub(crate) enum Action {
     /// For a quota of places, whose used count is that of the leases that have not run out.
     /// A take of nothing looks at them and a reset ends them all, as for tokens.
     Place { holder: u64, step: Move, turn: Option<Turn> },
+    /// For a quota of places, too: moves their ceiling.
+    Adjust(Adjustment),
+}
+
+/// A `step` towards the `wanted` ceiling, if that is the way that it points. Both are in thousandths
+/// of a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Adjustment {
+    pub(crate) wanted: u32,
+    pub(crate) step: i32,
 }
 
 impl Action {

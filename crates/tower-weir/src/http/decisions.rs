@@ -9,7 +9,10 @@ use std::{
 
 use http::Extensions;
 
-use super::places::{Held, Places};
+use super::{
+    places::{Held, Places},
+    stopwatch::Stopwatch,
+};
 use crate::{
     Decision,
     limiter::{DecisionList, Place},
@@ -114,7 +117,12 @@ impl Decisions {
     /// A guard for the places that the request still holds, for work that outlasts its response.
     pub fn places(&self) -> Places {
         let held = self.outwards().filter_map(|layer| layer.0.places.upgrade().map(Held));
-        Places { _held: held.collect() }
+        Places(held.collect())
+    }
+
+    /// `None` if no limit that covers the request [adapts](crate::Limit::adapt).
+    pub fn stopwatch(&self) -> Option<Stopwatch> {
+        Stopwatch::of(self.places().0.iter().flat_map(|held| held.0.iter()))
     }
 
     fn outwards(&self) -> impl Iterator<Item = &Self> {

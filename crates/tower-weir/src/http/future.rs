@@ -133,6 +133,7 @@ where
                         state.as_mut().project_replace(State::Done)
                     {
                         let (parts, on_response) = *allowed;
+                        on_response.places.time(&mut parked.body);
                         let future = parked.inner.call(Request::from_parts(parts, parked.body));
                         state.set(State::Forwarded { future, on_response: Some(on_response) });
                     }
@@ -141,7 +142,7 @@ where
                     let outcome = ready!(future.poll(cx));
                     let mut on_response =
                         on_response.take().expect("it is not polled after its end");
-                    let places = on_response.places.take();
+                    let places = on_response.places.end(&outcome);
                     let mut response = outcome?;
                     on_response.apply(&mut response);
                     return Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, places))));

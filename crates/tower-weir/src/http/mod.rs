@@ -16,6 +16,7 @@ mod read_ahead;
 mod refusal;
 mod response;
 mod service;
+mod stopwatch;
 
 pub use body::ResponseBody;
 pub use decisions::Decisions;
@@ -24,3 +25,4 @@ pub use grpc::grpc_timeout;
 pub use layer::RateLimitLayer;
 pub use places::Places;
 pub use service::RateLimitService;
+pub use stopwatch::{Stopwatch, TimedBody};

@@ -27,9 +27,7 @@ pub(super) struct Held(pub(super) Arc<Vec<Place>>);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "it keeps the places only until it is dropped"]
-pub struct Places {
-    pub(super) _held: Vec<Held>,
-}
+pub struct Places(pub(super) Vec<Held>);
 
 impl fmt::Debug for Held {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Response, request::Parts};
 
-use super::{Decisions, connect, fields, gate::Gate, grpc, places::Held, refusal::Denial};
+use super::{Decisions, connect, fields, gate::Gate, grpc, refusal::Denial, stopwatch::Awaiting};
 use crate::{
     Decision, HeaderStyle, Rejection,
     policy::{HeadersHook, Rules},
@@ -24,7 +24,7 @@ pub(super) fn next_step(
     parts: &mut Parts,
     mut all: Decisions,
 ) -> Next {
-    let places = all.take_places();
+    let places = Awaiting(all.take_places());
     parts.extensions.insert(all.clone());
     let decisions = all.innermost();
     if let Some(hook) = rules.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
@@ -96,8 +96,7 @@ pub(super) struct OnResponse {
     style: HeaderStyle,
     on_headers: Option<HeadersHook>,
     refunds: Option<(Arc<Gate>, Arc<Rules>)>,
-    /// They go on with the response's body.
-    pub(super) places: Option<Held>,
+    pub(super) places: Awaiting,
 }
 
 impl OnResponse {

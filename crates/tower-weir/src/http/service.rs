@@ -65,7 +65,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let gate = &self.gate;
         let rules = gate.rules.load();
-        let (mut parts, body) = request.into_parts();
+        let (mut parts, mut body) = request.into_parts();
         let client_ip = rules.resolver.client(&parts);
         let mut checks = Checks::new();
         if let Err(rejection) = rules.add_checks(&parts, client_ip, &mut checks) {
@@ -90,6 +90,7 @@ where
         if admission.begin(&mut checks, decisions.innermost_mut()) {
             return match next_step(gate, &rules, &mut parts, decisions) {
                 Next::Forward(on_response) => {
+                    on_response.places.time(&mut body);
                     let request = Request::from_parts(parts, body);
                     ResponseFuture::forward(self.inner.call(request), on_response)
                 }

@@ -14,6 +14,7 @@ use super::{
     cache::table::Cache,
     exit,
     outbox::table::Outbox,
+    permits::ceiling::Ceilings,
     records::Records,
     redis_backend::RedisBackend,
     sharing::Shares,
@@ -46,6 +47,7 @@ pub(crate) struct Core {
     pub(crate) waiting_room: WaitingRoom,
     pub(crate) queues: Queues,
     pub(crate) shares: Shares,
+    pub(crate) ceilings: Ceilings,
     pub(crate) bare_quotas: BareQuotas,
     /// For each limit of a layer, by its name's hash: whether it is concurrent, and its cost.
     pub(crate) limits: Mutex<HashMap<u128, (bool, u64)>>,
@@ -82,6 +84,7 @@ impl Core {
             waiting_room: WaitingRoom::new(max_waiters),
             queues: Queues::new(),
             shares: Shares::new(capacity),
+            ceilings: Ceilings::new(capacity),
             limits: Mutex::default(),
         }
     }

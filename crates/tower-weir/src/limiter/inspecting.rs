@@ -128,7 +128,7 @@ impl Limiter {
 
     /// Fills a bucket under every quota, and ends its pause or ban. Other instances see that within a second.
     ///
-    /// Of a concurrent quota it frees the places in Redis. Requests that are still in flight
+    /// Of a concurrent quota it frees the places in Redis, and lifts their ceiling. Requests that are still in flight
     /// take theirs again when their leases are renewed.
     ///
     /// ```
@@ -163,6 +163,7 @@ impl Limiter {
             false if bucket.has_tokens() => bucket.quota,
             false => Quota::per_second(1),
         };
+        core.ceilings.forget(core.client(bucket).bucket(&bucket.name), core.clock.now());
         self.administer("reset", &[(bucket, Op::new(quota, action, 0))]).await?;
         match core.backend.redis().filter(|_| !quota.is_concurrent()) {
             Some(redis) => {
@@ -201,10 +202,13 @@ impl Limiter {
         let id = |bucket: &Bucket| core.client(bucket).bucket(&bucket.name);
         let redis = match &core.backend {
             Backend::Memory(store) => {
+                let now = core.clock.now();
                 let run = |(bucket, op): &(&Bucket, Op)| match op.quota.is_concurrent() {
-                    true => Level::full(core.clock.now())
-                        .with_used(core.records.holders.holding(id(bucket))),
-                    false => store.run_one(id(bucket), op, core.clock.now()).0,
+                    true => Level {
+                        kept: op.quota.burst - core.ceilings.open(id(bucket), op.quota.burst, now),
+                        ..Level::full(now).with_used(core.records.holders.holding(id(bucket)))
+                    },
+                    false => store.run_one(id(bucket), op, now).0,
                 };
                 return Ok((Source::Memory, ops.iter().map(run).collect()));
             }

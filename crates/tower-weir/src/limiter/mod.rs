@@ -49,7 +49,7 @@ pub(crate) use check::{
 };
 pub use handle::Limiter;
 pub use identity::Identity;
-pub(crate) use permits::place::Place;
+pub(crate) use permits::{ceiling::Ending, place::Place, timing::Timing};
 pub use rules::rule::FleetRule;
 pub(crate) use sharing::terms::ClassLabel;
 pub use usage::{ranking::DeniedClient, reservation::Reservation};

@@ -10,10 +10,10 @@ use super::{
     client_ip::{Resolver, X_FORWARDED_FOR},
     denied::DeniedSettings,
     hook::{DecisionHook, DenialHook, HeadersHook, Hook},
-    limit::strings,
     networks::Networks,
     path::Pattern,
     rule::Rule,
+    scope::strings,
 };
 use crate::{
     ConfigError, Decision, Quota,

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use http::{Method, request::Parts};
 
-use super::{limit::strings, scope::Scope};
+use super::scope::{Scope, strings};
 
 /// Some of a [`Limit`](crate::Limit)'s requests, with their priority and their clients' weight.
 ///

@@ -16,3 +16,4 @@ pub(crate) type HeadersHook = Arc<dyn Fn(&[Decision], &mut HeaderMap) + Send + S
 
 pub(super) type DenialHook =
     Arc<dyn Fn(&Parts, &[Decision], Response<Bytes>) -> Response<Bytes> + Send + Sync>;
+pub(super) type ClassHook = Arc<dyn Fn(&Parts) -> Option<&str> + Send + Sync>;

@@ -6,11 +6,10 @@ use http::{Method, StatusCode, request::Parts};
 
 use super::{
     Class,
-    hook::Hook,
+    hook::{ClassHook, Hook},
     key::{self, Key},
     plans::Plan,
-    scope::Scope,
-    sharing::ClassHook,
+    scope::{Scope, strings},
 };
 use crate::{Fallback, Identity, Quota, bucket::Micros};
 
@@ -53,6 +52,8 @@ pub struct Limit {
     pub(super) fair_by: Option<Key>,
     pub(super) classes: Vec<Class>,
     pub(super) class_from: Option<ClassHook>,
+    /// The latency to keep to, and the fewest places.
+    pub(super) adapt: Option<(Duration, u64)>,
     pub(super) overdraft: u64,
     /// After how many denials, within what time, and for how long.
     pub(super) ban: Option<(u32, Duration, Duration)>,
@@ -81,6 +82,7 @@ impl Limit {
             fair_by: None,
             classes: Vec::new(),
             class_from: None,
+            adapt: None,
             overdraft: 0,
             ban: None,
             refund_on: None,
@@ -369,10 +371,4 @@ impl fmt::Debug for Limit {
             .field("shadow", &self.shadow)
             .finish_non_exhaustive()
     }
-}
-
-pub(super) fn strings(
-    texts: impl IntoIterator<Item = impl AsRef<str>>,
-) -> impl Iterator<Item = String> {
-    texts.into_iter().map(|text| text.as_ref().to_owned())
 }

@@ -208,6 +208,6 @@ impl Rule {
 
     #[inline]
     fn has_terms(&self) -> bool {
-        self.limit.fair_by.is_some() || self.classes.is_some()
+        self.limit.fair_by.is_some() || self.limit.adapt.is_some() || self.classes.is_some()
     }
 }

@@ -173,3 +173,9 @@ impl fmt::Display for Condition {
 fn any_of(choices: &[impl ToString]) -> String {
     choices.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
 }
+
+pub(super) fn strings(
+    texts: impl IntoIterator<Item = impl AsRef<str>>,
+) -> impl Iterator<Item = String> {
+    texts.into_iter().map(|text| text.as_ref().to_owned())
+}

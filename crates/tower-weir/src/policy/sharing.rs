@@ -1,17 +1,17 @@
 //! How a limit is shared when it is short: the settings, and what they make of a request.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use http::request::Parts;
 
-use super::{Class, Limit, Rejection, key::Key, overlap, request::Request, scope::Condition};
+use super::{
+    Class, Limit, Rejection, hook::ClassHook, key::Key, overlap, request::Request, scope::Condition,
+};
 use crate::{Check, ConfigError, Identity, limiter::ClassLabel, store::Name};
 
 const MAX_CLASSES: usize = 32;
 /// What the requests in no class are counted as.
 const DEFAULT: &str = "default";
-
-pub(super) type ClassHook = Arc<dyn Fn(&Parts) -> Option<&str> + Send + Sync>;
 
 impl Limit {
     /// Shares the limit fairly between the clients that `key` tells apart. When the limit is short,
@@ -55,6 +55,23 @@ impl Limit {
         choose: impl Fn(&Parts) -> Option<&str> + Send + Sync + 'static,
     ) -> Self {
         self.class_from = Some(Arc::new(choose));
+        self
+    }
+
+    /// Lets a [concurrent](crate::Quota::concurrent) limit find what the backend can take. The fleet's
+    /// ceiling falls, to `min` places at the least, when responses' headers take longer than `latency`,
+    /// have the status 503 or 504, or the inner service fails. It climbs back to the quota when they are fast.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_weir::{Limit, Quota, key};
+    ///
+    /// let database = Limit::new("database", Quota::concurrent(100))
+    ///     .key(key::global())
+    ///     .adapt(Duration::from_millis(200), 5);
+    /// ```
+    pub fn adapt(mut self, latency: Duration, min: u64) -> Self {
+        self.adapt = Some((latency, min));
         self
     }
 }
@@ -194,7 +211,7 @@ pub(super) fn validate(limit: &Limit, classes: Option<&Classes>) -> Result<(), C
     Err(ConfigError::new(cause))
 }
 
-/// Gives the `check` of a `request` its client's share and its class.
+/// Gives the `check` of a `request` its client's share, its target and its class.
 pub(super) fn add_terms(
     mut check: Check,
     limit: &Limit,
@@ -204,6 +221,9 @@ pub(super) fn add_terms(
     if let Some(key) = &limit.fair_by {
         let client = key.identify(request)?.or_else(|| request.ip_identity().ok());
         check = check.fair_by(client.unwrap_or(Identity::global()));
+    }
+    if let Some((latency, min)) = limit.adapt {
+        check = check.adapt(latency, min);
     }
     match classes {
         Some(classes) => classes.add_to(check, request),

@@ -49,10 +49,25 @@ impl Limit {
         Err(ConfigError::new(cause))
     }
 
+    fn validate_adapt(&self) -> Result<(), ConfigError> {
+        let Some((latency, min)) = self.adapt else { return Ok(()) };
+        let cause = if !self.quota.is_concurrent() {
+            "adapt is for concurrent, and not for a rate"
+        } else if latency.is_zero() {
+            "adapt: the latency must be above 0"
+        } else if !(1..=self.quota.capacity()).contains(&min) {
+            "adapt: min must be from 1 to concurrent"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(cause))
+    }
+
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         let affordable = |quota: &Quota| quota.validate_for(self.quota.is_concurrent(), self.cost);
         self.validate_places()?;
         self.validate_ban()?;
+        self.validate_adapt()?;
         affordable(&self.quota)?;
         for quota in self.overrides.values() {
             affordable(quota)

@@ -61,6 +61,8 @@ pub(crate) struct Reply {
     pub(crate) admitted: bool,
     /// Each entry's level after the operation.
     pub(crate) levels: SmallVec<[Level; 1]>,
+    /// Of places that adapt, in thousandths. 0 if there is none.
+    pub(crate) ceiling: u32,
 }
 
 impl Reply {
@@ -69,6 +71,6 @@ impl Reply {
         let takes: SmallVec<[_; 4]> = takes.map(|(op, found)| (op, op.facing(found))).collect();
         let admitted = takes.iter().all(|(op, found)| op.fits(found));
         let levels = takes.iter().map(|(op, found)| op.applied(*found, admitted.into()));
-        Self { admitted, levels: levels.collect() }
+        Self { admitted, levels: levels.collect(), ceiling: 0 }
     }
 }

@@ -134,6 +134,10 @@ impl Name {
         self.inner().counters.count_blocked(&self.inner().text);
     }
 
+    pub(crate) fn show_ceiling(&self, places: u64) {
+        self.inner().counters.show_ceiling(&self.inner().text, places);
+    }
+
     pub(crate) fn count(&self, outcome: OutcomeLabel, source: Source) {
         self.inner().counters.count(&self.inner().text, None, outcome, source);
     }

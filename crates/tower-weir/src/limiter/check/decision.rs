@@ -15,7 +15,11 @@ use super::{
 use crate::{
     Source,
     bucket::Micros,
-    limiter::{bucket::Bucket, permits::place::Place, usage::estimates::Taken},
+    limiter::{
+        bucket::Bucket,
+        permits::{ceiling::Ending, place::Place},
+        usage::estimates::Taken,
+    },
     telemetry::OutcomeLabel,
 };
 
@@ -143,6 +147,12 @@ impl Decision {
     /// `None` if the limit has no classes.
     pub fn class(&self) -> Option<&str> {
         self.check.class()
+    }
+
+    /// Tells a limit that [adapts](Check::adapt) that the backend turned the work away or timed out.
+    /// A layer finds that out by itself, and there this does nothing.
+    pub fn report_overload(&self) {
+        self.place.iter().for_each(|place| place.report(Ending::Overloaded));
     }
 
     /// The time until `remaining` grows. Zero for a full bucket.

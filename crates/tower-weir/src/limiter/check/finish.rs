@@ -19,8 +19,11 @@ pub(crate) fn decisions(core: &Core, attempts: &mut Attempts, decisions: &mut De
     if denied {
         release_all(core, attempts);
     }
-    for attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
+    for mut attempt in attempts.drain(..).filter(|attempt| !(denied && attempt.check.shadow)) {
         let outcome = attempt.outcome().copied().unwrap_or_else(|| unreached(core, &attempt));
+        if let Some(place) = &mut attempt.place {
+            place.start_timing(&attempt.check, &outcome);
+        }
         let decision = Decision::new(attempt.check, outcome).holding(attempt.place);
         if !denied || decision.denies() {
             record(core, attempt.client, &decision, || core.clock.now());

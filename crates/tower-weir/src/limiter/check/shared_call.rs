@@ -174,7 +174,7 @@ impl Messenger {
 
     fn word(&self, delivery: Delivery<Reply>) -> (SharedResult, Option<Ticket<Reply>>) {
         match delivery {
-            Delivery::Answered(Reply { admitted, levels }) => {
+            Delivery::Answered(Reply { admitted, levels, .. }) => {
                 let Op { quota, cost, .. } = self.0.op;
                 let room = if admitted {
                     1 + quota.burst.saturating_sub(levels[0].used) / cost
@@ -245,7 +245,7 @@ impl Caller {
         match word {
             SharedResult::Answered(first, room) => {
                 let (level, admitted) = self.share_of(*first, *room);
-                Delivery::Answered(Reply { admitted, levels: smallvec![level] })
+                Delivery::Answered(Reply { admitted, levels: smallvec![level], ceiling: 0 })
             }
             SharedResult::NotRun(error) => Delivery::NotRun(error.clone()),
             SharedResult::Lost(error) | SharedResult::Late(error) => Delivery::Lost(error.clone()),

@@ -121,6 +121,8 @@ impl Work {
             }
         };
         if stands {
+            // No backend has been asked, so there is nothing to time.
+            self.attempts.iter_mut().for_each(|attempt| attempt.place = None);
             finish::decisions(core, &mut self.attempts, &mut DecisionList::new());
         } else {
             finish::release_all(core, &mut self.attempts);
@@ -141,13 +143,14 @@ impl Work {
             } else {
                 let take = |&member: &usize| {
                     let attempt = &mut self.attempts[member];
-                    core.shares.usage.weigh(attempt, now);
+                    core.shares.usage.weigh(attempt.id(), &mut attempt.check, now);
                     (attempt.id(), attempt.check.op())
                 };
                 let reply = store.run(&members.iter().map(take).collect::<SmallVec<[_; 4]>>(), now);
                 decide_all(&mut self.attempts, members, Source::Memory, &reply);
                 for &member in members.iter().filter(|_| reply.admitted) {
-                    core.shares.usage.record(&self.attempts[member], now);
+                    let attempt = &self.attempts[member];
+                    core.shares.usage.record(attempt.id(), &attempt.check, now);
                 }
             }
             if is_denied(&self.attempts) {

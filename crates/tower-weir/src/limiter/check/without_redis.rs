@@ -65,7 +65,9 @@ pub(super) fn fall_back(
     if counted.is_empty() || is_denied(attempts) {
         return;
     }
-    counted.iter().for_each(|member| core.shares.usage.weigh(&mut attempts[*member], now));
+    for &member in &counted {
+        core.shares.usage.weigh(attempts[member].id(), &mut attempts[member].check, now);
+    }
     let share = |member: &usize| redis.share(&attempts[*member].check.bucket);
     let shares: SmallVec<[u32; 4]> = counted.iter().map(share).collect();
     let checks = counted.iter().map(|member| &attempts[*member].check).zip(shares.iter().copied());
@@ -85,7 +87,7 @@ pub(super) fn fall_back(
             Outcome::of(&attempts[member].check, Source::Fallback, share, level, reply.admitted);
         attempts[member].decide(marked(outcome));
         if reply.admitted {
-            core.shares.usage.record(&attempts[member], now);
+            core.shares.usage.record(id, &attempts[member].check, now);
         }
     }
 }

@@ -8,8 +8,12 @@
 //! `holders` has this process's own, which is all that the memory store and the fallback
 //! need. A `place` is the guard that a request keeps. `leases` renews them,
 //! which is also how Redis learns of holders that it has lost or never heard of.
+//!
+//! Places that adapt have a `ceiling`, which each request moves by its `timing`.
 
+pub(super) mod ceiling;
 pub(super) mod holders;
 pub(super) mod leases;
 pub(super) mod others;
 pub(super) mod place;
+pub(super) mod timing;

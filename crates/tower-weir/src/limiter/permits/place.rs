@@ -3,8 +3,10 @@
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use super::{
+    ceiling::Ending,
     holders::{Lease, Taken},
     leases,
+    timing::Timing,
 };
 use crate::{
     Source, StoreError,
@@ -29,6 +31,8 @@ pub(crate) struct Place {
     holder: u64,
     /// Once it has been sent for.
     sent: Option<Lease>,
+    /// Once its request is admitted, if the places adapt. No panic leaves it half changed either.
+    timing: Option<AssertUnwindSafe<Arc<Timing>>>,
 }
 
 impl Place {
@@ -57,7 +61,13 @@ impl Place {
         };
         let rank = turn.map_or((0, 0), |turn| (turn.client, turn.tier));
         let holder = core.records.holders.ask(bucket, rank, most, lease)?;
-        Some(Box::new(Self { core: AssertUnwindSafe(core.clone()), bucket, holder, sent: None }))
+        Some(Box::new(Self {
+            core: AssertUnwindSafe(core.clone()),
+            bucket,
+            holder,
+            sent: None,
+            timing: None,
+        }))
     }
 
     /// The call that asks Redis.
@@ -74,7 +84,11 @@ impl Place {
     ) -> Result<Outcome, StoreError> {
         let (core, now) = (&self.core, self.core.clock.now());
         match delivery {
-            Delivery::Answered(Reply { admitted, levels }) => {
+            Delivery::Answered(Reply { admitted, levels, ceiling }) => {
+                if ceiling > 0 {
+                    core.ceilings.note(self.bucket, ceiling, now);
+                    check.bucket.name.show_ceiling(u64::from(ceiling) / 1_000);
+                }
                 core.records.holders.note_answer(
                     self.bucket,
                     self.holder,
@@ -105,6 +119,9 @@ impl Place {
             Some(redis) => (Source::Fallback, check.bucket.fallback, redis.share(&check.bucket)),
             None => (Source::Memory, Fallback::Local, 1),
         };
+        let ceiling =
+            check.target().map(|_| core.ceilings.open(self.bucket, check.bucket.quota.burst, now));
+        ceiling.iter().for_each(|places| check.bucket.name.show_ceiling(*places));
         let mut outcome = Outcome::declared(Status::Unavailable, source, Level::full(now));
         core.records.holders.decide(self.bucket, self.holder, now, |taken| {
             // As with tokens, a share is the whole at `share` times the price.
@@ -117,7 +134,11 @@ impl Place {
                 }
                 _ => {
                     let op = check.op_on_share(share);
-                    let found = Level { kept: self.kept(&op, used, &taken, now), ..found };
+                    // A share has room for one request, however low the ceiling.
+                    let open = ceiling
+                        .map_or(op.quota.burst, |places| places.max(op.cost).min(op.quota.burst));
+                    let kept = op.quota.burst - open + self.kept(&op, open, used, &taken, now);
+                    let found = Level { kept, ..found };
                     let fits = op.fits(&found);
                     Outcome::of(check, source, share, op.applied(found, fits.into()), fits)
                 }
@@ -127,13 +148,13 @@ impl Place {
         outcome
     }
 
-    /// How much of its quota `op` must leave, at its price, if so much is `used`.
-    fn kept(&self, op: &Op, used: u64, taken: &Taken, now: Timestamp) -> u64 {
+    /// How many of the `open` places `op` must leave, at its price, if so many are `used`.
+    fn kept(&self, op: &Op, open: u64, used: u64, taken: &Taken, now: Timestamp) -> u64 {
         let turn = match op.action {
             Action::TakeInTurn(turn) if turn.has_floors() => turn,
             _ => return 0,
         };
-        let open = op.quota.burst;
+
         let (places, free) = (open / op.cost, open.saturating_sub(used) / op.cost);
         let held = if turn.is_fair() { taken.by_its_client } else { 0 };
         let bid = Bid { turn, held, places, free };
@@ -141,8 +162,43 @@ impl Place {
     }
 }
 
+/// Places that adapt.
+impl Place {
+    /// For when its request is admitted with this `outcome`.
+    pub(crate) fn start_timing(&mut self, check: &Check, outcome: &Outcome) {
+        let Some(target) = check.target() else { return };
+        let digest = self.core.backend.redis().map(|redis| redis.digest(&check.bucket));
+        let bucket = (check.bucket.name.clone(), check.bucket.quota, digest);
+        let timing = Timing::start(target, bucket, outcome.level.used, self.core.clock);
+        self.timing = Some(AssertUnwindSafe(Arc::new(timing)));
+    }
+
+    pub(crate) fn timing(&self) -> Option<&Arc<Timing>> {
+        self.timing.as_deref()
+    }
+
+    /// Moves the ceiling by how its request has fared. Only the first call counts.
+    pub(crate) fn report(&self, ending: Ending) {
+        let Some((timing, sample)) = self.timing().and_then(|it| Some((it, it.stop(ending)?)))
+        else {
+            return;
+        };
+        let (core, range) = (&self.core, (timing.target, timing.quota.burst));
+        let adjustment = core.ceilings.adjust(self.bucket, range, &sample, core.clock.now());
+        // One that is lost is made up for by the next.
+        if let Some(((redis, digest), adjustment)) =
+            core.backend.redis().zip(timing.digest).zip(adjustment)
+            && redis.is_up(&digest)
+        {
+            let op = Op::new(timing.quota, Action::Adjust(adjustment), 0);
+            redis.submit_patiently(vec![Group::of_one(digest, None, timing.name.clone(), op)]);
+        }
+    }
+}
+
 impl Drop for Place {
     fn drop(&mut self) {
+        self.report(Ending::Served);
         let removed = self.core.records.holders.remove(self.bucket, self.holder);
         let (had_a_place, lease) = removed.unwrap_or_default();
         if let Some((redis, lease)) = self.core.backend.redis().zip(lease) {

@@ -7,6 +7,7 @@
 
 pub(super) mod places;
 mod refusals;
+mod setting;
 pub(super) mod terms;
 mod usage;
 

@@ -6,8 +6,8 @@
 //! usage is near the *top*: that of the heaviest one that is still being admitted.
 
 use crate::{
+    Check,
     bucket::{Micros, Quota, Timestamp, Turn},
-    limiter::check::attempt::Attempt,
     store::{BucketId, Record, Table},
 };
 
@@ -55,21 +55,21 @@ impl Usage {
         Self(Table::new(capacity))
     }
 
-    /// Tells an attempt how heavy its client is, before it is decided here.
+    /// Tells a check of this `bucket` how heavy its client is, before it is decided here.
     #[inline]
-    pub(crate) fn weigh(&self, attempt: &mut Attempt, now: Timestamp) {
-        let Some(turn) = fair_turn(attempt) else { return };
-        let usage = |client| self.0.read(attempt.id().part(client, 0), |it| it.at(now));
+    pub(crate) fn weigh(&self, bucket: BucketId, check: &mut Check, now: Timestamp) {
+        let Some(turn) = fair_turn(check) else { return };
+        let usage = |client| self.0.read(bucket.part(client, 0), |it| it.at(now));
         let (top, own) = (usage(TOP).unwrap_or(0.0), usage(turn.client).unwrap_or(0.0));
         let heaviness = if own > 0.0 { 1.0 / (1.0 + (top / own).powi(4) / 2.0) } else { 0.0 };
-        attempt.check.terms_mut().turn.heaviness = (heaviness * f64::from(u16::MAX)) as u16;
+        check.terms_mut().turn.heaviness = (heaviness * f64::from(u16::MAX)) as u16;
     }
 
-    /// Counts an attempt that has been admitted here.
+    /// Counts a check that has been admitted here.
     #[inline]
-    pub(crate) fn record(&self, attempt: &Attempt, now: Timestamp) {
-        let Some(turn) = fair_turn(attempt) else { return };
-        let (check, bucket) = (&attempt.check, attempt.id());
+    pub(crate) fn record(&self, bucket: BucketId, check: &Check, now: Timestamp) {
+        let Some(turn) = fair_turn(check) else { return };
+
         let (memory, added) =
             (memory(&check.bucket.quota), check.cost as f64 / f64::from(turn.weight.max(1)));
         let own = self.change(bucket.part(turn.client, 0), memory, now, |own| own + added);
@@ -96,8 +96,7 @@ impl Usage {
 }
 
 #[inline]
-fn fair_turn(attempt: &Attempt) -> Option<Turn> {
-    let check = &attempt.check;
+fn fair_turn(check: &Check) -> Option<Turn> {
     check
         .turn()
         .filter(|turn| turn.is_fair() && check.cost > 0 && !check.bucket.quota.is_windowed())

@@ -261,7 +261,7 @@ fn answer(fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer]) {
             ..answer.level
         };
         let levels = job.call.group.entries.iter().zip(answers).map(own_level).collect();
-        let reply = Reply { admitted: ahead < admitted, levels };
+        let reply = Reply { admitted: ahead < admitted, levels, ceiling: answers[0].ceiling };
         ahead += u64::from(job.call.callers());
         job.answer(reply);
     }

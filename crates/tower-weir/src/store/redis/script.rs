@@ -30,7 +30,8 @@ use bytes::{Buf, BufMut};
 
 use crate::{
     bucket::{
-        Action, Calendar, Length, Level, Marks, Micros, Move, Op, Refill, Timestamp, Turn, Zone,
+        Action, Adjustment, Calendar, Length, Level, Marks, Micros, Move, Op, Refill, Timestamp,
+        Turn, Zone,
     },
     store::{Answer, Group, Numbered, Snapshot},
 };
@@ -78,6 +79,7 @@ const PAUSE: u8 = 5;
 const RESUME: u8 = 6;
 const RESET: u8 = 7;
 const RESTORE: u8 = 8;
+const ADJUST: u8 = 9;
 
 const WINDOWED: u8 = 1;
 const CALENDAR: u8 = 2;
@@ -221,6 +223,10 @@ impl Input {
             }
             Action::Refund { taken_at, until } => self.add_numbers([taken_at.0, until.0]),
             Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),
+            Action::Adjust(Adjustment { wanted, step }) => {
+                self.bytes.put_f64_le(wanted.into());
+                self.bytes.put_f64_le(step.into());
+            }
             _ => {}
         }
     }
@@ -289,6 +295,7 @@ fn action_of(action: Action) -> u8 {
         Action::Pause { .. } => PAUSE,
         Action::Resume => RESUME,
         Action::Reset => RESET,
+        Action::Adjust(_) => ADJUST,
     }
 }
 
