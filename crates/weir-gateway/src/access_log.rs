@@ -38,6 +38,7 @@ struct Notes(Arc<Noted>);
 #[derive(Debug, Default)]
 struct Noted {
     denied_by: OnceLock<String>,
+    class: OnceLock<String>,
     /// The method and path that a forward-auth call is about.
     described: OnceLock<(Method, String)>,
 }
@@ -63,13 +64,16 @@ impl AccessLog {
     }
 }
 
-/// Puts the first limit that denied a request into its line, if it has one.
-pub(crate) fn note_denial(request: &Parts, decisions: &[Decision]) {
-    let denies = |decision: &&Decision| !decision.is_allowed() && !decision.is_shadow();
-    if let Some(denial) = decisions.iter().find(denies)
+/// Puts the first limit that denied a request into its line, if it has one. The class is the
+/// request's under that limit, or else under the first that has classes.
+pub(crate) fn note_decisions(request: &Parts, decisions: &[Decision]) {
+    let denial = decisions.iter().find(|decision| !decision.is_allowed() && !decision.is_shadow());
+    let class = denial.into_iter().chain(decisions).find_map(Decision::class);
+    if (denial.is_some() || class.is_some())
         && let Some(Notes(notes)) = request.extensions.get()
     {
-        notes.denied_by.get_or_init(|| denial.bucket().name().to_owned());
+        denial.iter().for_each(|denial| _ = notes.denied_by.set(denial.bucket().name().to_owned()));
+        class.iter().for_each(|class| _ = notes.class.set((*class).to_owned()));
     }
 }
 
@@ -94,6 +98,7 @@ impl Drop for AccessLine {
             status = self.status.map_or(HUNG_UP, u16::from),
             duration_ms = self.started.elapsed().as_micros() as f64 / 1_000.0,
             limit = self.notes.0.denied_by.get(),
+            class = self.notes.0.class.get(),
             "request",
         );
     }

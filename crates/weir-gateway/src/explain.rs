@@ -30,12 +30,13 @@ pub(crate) fn report(args: &ExplainArgs) -> Result<String> {
 fn describe(limit: &Explanation, digests: &Limiter) -> String {
     let (name, reason) = (limit.limit(), limit.reason());
     let Some(check) = limit.check() else { return format!("\n{name}: does not apply: {reason}\n") };
-    let bucket = check.bucket();
+    let (bucket, class) = (check.bucket(), check.class().map(|name| format!("  class: {name}\n")));
     format!(
-        "\n{name}: covers it: {reason}\n  client: {}\n  quota: {}\n  cost: {}\n",
+        "\n{name}: covers it: {reason}\n  client: {}\n  quota: {}\n  cost: {}\n{}",
         digests.digest(&bucket.identity()),
         bucket.quota(),
         check.cost(),
+        class.unwrap_or_default(),
     )
 }
 

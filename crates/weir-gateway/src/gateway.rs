@@ -151,7 +151,7 @@ fn build_policy(config: &Config, limiter: &Limiter) -> Result<Policy> {
     let denials = DenialLog::new(limiter.clone(), limit_names);
     config.build_policy_with(|policy| {
         policy.on_decision(move |request, decisions| {
-            access_log::note_denial(request, decisions);
+            access_log::note_decisions(request, decisions);
             for decision in decisions.iter() {
                 denials.record(decision);
             }

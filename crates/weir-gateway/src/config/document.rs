@@ -5,7 +5,10 @@
 
 use anyhow::{Error, Result, anyhow};
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use toml::{Spanned, de::DeTable};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 use tower_weir::config::PolicyConfig;
 
 use super::mistakes::{self, line_of};
@@ -13,8 +16,14 @@ use super::mistakes::{self, line_of};
 pub(super) struct Document<S> {
     pub(super) settings: S,
     pub(super) policy: PolicyConfig,
-    /// Where each `[[limit]]` starts.
-    pub(super) limit_lines: Vec<usize>,
+    pub(super) limit_lines: Vec<LimitLines>,
+}
+
+/// Where a `[[limit]]` starts, and each of its classes.
+#[derive(Clone)]
+pub(super) struct LimitLines {
+    pub(super) own: usize,
+    pub(super) classes: Vec<usize>,
 }
 
 impl<S: DeserializeOwned> Document<S> {
@@ -41,9 +50,11 @@ impl<S: DeserializeOwned> Document<S> {
                 mistakes::unknown_at_top(key.get_ref(), text, offset, &top_level),
             ));
         }
-        let limits = table.get("limit").and_then(|limits| limits.get_ref().as_array());
-        let limit_lines =
-            limits.into_iter().flatten().map(|limit| line(limit.span().start)).collect();
+        let lines_of = |limit: &Spanned<DeValue<'_>>| LimitLines {
+            own: line(limit.span().start),
+            classes: items(limit.get_ref().get("class")).map(|it| line(it.span().start)).collect(),
+        };
+        let limit_lines = items(table.get("limit")).map(lines_of).collect();
 
         let (policy, settings): (DeTable<'_>, DeTable<'_>) =
             table.into_iter().partition(|(key, _)| is_in(&policy_keys, key.get_ref()));
@@ -51,6 +62,12 @@ impl<S: DeserializeOwned> Document<S> {
         let policy = read(Spanned::new(span, policy)).map_err(explain)?;
         Ok(Self { settings, policy, limit_lines })
     }
+}
+
+fn items<'a, 'i>(
+    list: Option<&'a Spanned<DeValue<'i>>>,
+) -> impl Iterator<Item = &'a Spanned<DeValue<'i>>> {
+    list.and_then(|list| list.get_ref().as_array()).into_iter().flatten()
 }
 
 fn read<T: DeserializeOwned>(table: Spanned<DeTable<'_>>) -> Result<T, toml::de::Error> {

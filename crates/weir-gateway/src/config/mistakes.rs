@@ -111,6 +111,10 @@ fn reword(message: &str) -> String {
     }
     .replace("u64", "a whole number")
     .replace("u32", "a whole number")
+    .replace("i32", "a whole number")
     .replace("u16", "a small whole number")
-    .replace("expected a sequence", "expected a list; a limit starts with [[limit]]")
+    .replace(
+        "expected a sequence",
+        "expected a list; a limit starts with [[limit]], and a class with [[limit.class]]",
+    )
 }

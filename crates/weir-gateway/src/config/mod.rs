@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use tower_weir::{Limiter, LimiterBuilder, Policy, PolicyBuilder, config::PolicyConfig};
 
 pub(crate) use connections::{ProxyConfig, ServerConfig};
-use document::Document;
+use document::{Document, LimitLines};
 use environment::variable;
 
 pub(crate) use flags::Flags;
@@ -73,7 +73,7 @@ pub(crate) struct Config {
 #[derive(Clone, Default)]
 struct Origin {
     file: Option<PathBuf>,
-    limit_lines: Vec<usize>,
+    limit_lines: Vec<LimitLines>,
 }
 
 /// The limits and settings of a gateway.
@@ -223,20 +223,28 @@ impl Config {
             .policy
             .builder()
             .and_then(|policy| add(policy).rpc_denials(!self.forward_auth).build());
-        let policy = policy.map_err(|error| self.locate(error.limit_index(), error))?;
+        let policy =
+            policy.map_err(|error| self.locate(error.limit_index(), error.class_index(), error))?;
         if self.forward_auth {
             forward_auth::check_settings(self.upstream.is_some(), &self.policy)
-                .map_err(|error| self.locate(None, error))?;
+                .map_err(|error| self.locate(None, None, error))?;
             for (index, limit) in self.policy.limits().iter().enumerate() {
                 forward_auth::check_limit(limit, &policy)
-                    .map_err(|error| self.locate(Some(index), error))?;
+                    .map_err(|error| self.locate(Some(index), None, error))?;
             }
         }
         Ok(policy)
     }
 
-    fn locate(&self, limit: Option<usize>, error: impl Into<anyhow::Error>) -> anyhow::Error {
-        let line = limit.and_then(|index| self.origin.limit_lines.get(index));
+    fn locate(
+        &self,
+        limit: Option<usize>,
+        class: Option<usize>,
+        error: impl Into<anyhow::Error>,
+    ) -> anyhow::Error {
+        let lines = limit.and_then(|index| self.origin.limit_lines.get(index));
+        let line =
+            lines.map(|lines| class.and_then(|it| lines.classes.get(it)).unwrap_or(&lines.own));
         let line = line.map(|line| format!("line {line}"));
         let file = self.origin.file.as_ref().map(|file| file.display().to_string());
         line.into_iter().chain(file).fold(error.into(), anyhow::Error::context)
@@ -244,8 +252,10 @@ impl Config {
 
     /// A file that means the same, with its defaults spelled out and no password.
     pub(crate) fn effective(&self) -> Result<String> {
-        let policy =
-            self.policy.effective().map_err(|error| self.locate(error.limit_index(), error))?;
+        let policy = self
+            .policy
+            .effective()
+            .map_err(|error| self.locate(error.limit_index(), error.class_index(), error))?;
         Ok(toml::to_string(&Whole { settings: self.clone(), policy })?)
     }
 

@@ -156,6 +156,11 @@ impl Proxy {
         let meter = self.prepare(&mut parts, client_upgrade.is_some());
         let places =
             client_upgrade.as_ref().and_then(|_| parts.extensions.get().map(Decisions::places));
+        let decisions = (!body.is_end_stream()).then(|| parts.extensions.get()).flatten();
+        let body = match decisions.and_then(Decisions::stopwatch) {
+            Some(stopwatch) => stopwatch.around(body),
+            None => body.into(),
+        };
         let sending = upstream.send(parts, body, client_upgrade.is_some())?;
         Ok((sending, Underway { client_upgrade, meter, places }))
     }

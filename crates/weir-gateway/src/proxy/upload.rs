@@ -16,6 +16,7 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
+use tower_weir::TimedBody;
 
 use super::stream_place::StreamPlace;
 use crate::server::RequestBody;
@@ -32,7 +33,7 @@ pub(super) struct Progress {
 
 #[derive(Debug)]
 struct Transfer {
-    body: RequestBody,
+    body: TimedBody<RequestBody>,
     progress: Progress,
     /// All that has been drawn, unless it was too much or is not wanted.
     kept: Option<VecDeque<Bytes>>,
@@ -67,7 +68,7 @@ impl Transfer {
 pub(super) struct Source(Option<Arc<Mutex<Transfer>>>);
 
 impl Source {
-    pub(super) fn new(body: RequestBody, may_be_sent_again: bool) -> (Self, Upload) {
+    pub(super) fn new(body: TimedBody<RequestBody>, may_be_sent_again: bool) -> (Self, Upload) {
         let transfer = (!body.is_end_stream()).then(|| {
             Arc::new(Mutex::new(Transfer {
                 body,
@@ -115,7 +116,7 @@ impl Drop for Source {
     fn drop(&mut self) {
         if let Some(transfer) = &self.0 {
             let mut transfer = transfer.lock();
-            transfer.body = RequestBody::default();
+            transfer.body = TimedBody::default();
             transfer.cut_off_current();
         }
     }

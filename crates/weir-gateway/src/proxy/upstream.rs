@@ -13,6 +13,8 @@ use http::{
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 
+use tower_weir::TimedBody;
+
 use super::{
     connector::connectors,
     download::Download,
@@ -62,7 +64,7 @@ impl Upstream {
     pub(super) fn send(
         &self,
         mut parts: Parts,
-        body: RequestBody,
+        body: TimedBody<RequestBody>,
         websocket: bool,
     ) -> Result<impl Future<Output = Outcome>, ForwardError> {
         let asked = rpc::deadline(&parts).unwrap_or_default().min(self.settings.max_deadline.get());
@@ -99,7 +101,7 @@ impl Upstream {
     fn address(
         &self,
         parts: &mut Parts,
-        body: &RequestBody,
+        body: &impl Body,
         websocket: bool,
     ) -> Result<(), ForwardError> {
         let http2 = (self.settings.http2 || rpc::needs_http2(parts)) && !websocket;

@@ -11,20 +11,19 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    class::ClassConfig,
     clients::{Override, PlanConfig},
     cost_source::CostSource,
     identity::{KeyPart, identity, words},
     quota::{Anchor, QuotaKeys, Refill},
+    scope::{ScopeKeys, hide_secrets},
     text::{List, Text},
     values::{
         FallbackConfig, Host, LongSpan, Mode, Network, OnMissingConfig, PathPrefix, PlanSource,
         Statuses, TimeSpan,
     },
 };
-use crate::{
-    ConfigError, Fallback, Identity, Limit, OnMissing, Quota, bucket::Zone, key,
-    policy::secrets::shown_glob,
-};
+use crate::{ConfigError, Fallback, Identity, Limit, OnMissing, Quota, bucket::Zone, key};
 
 /// One limit.
 #[derive(Clone, Deserialize, Serialize)]
@@ -74,6 +73,9 @@ pub struct LimitConfig {
     fallback: Option<Text<FallbackConfig>>,
     /// How long a request may wait its turn, in place of a denial.
     max_wait: Option<Text<TimeSpan>>,
+    /// Shares the limit fairly between the clients that this key tells apart.
+    fair_by: Option<List<Text<KeyPart>>>,
+    adapt: Option<AdaptConfig>,
     /// The most tokens of one bucket that an instance admits ahead of Redis. With 0 it is exact.
     overdraft: Option<u64>,
     ban: Option<BanConfig>,
@@ -86,6 +88,20 @@ pub struct LimitConfig {
     overrides: Option<BTreeMap<String, Override>>,
     /// Named quotas.
     plans: Option<BTreeMap<String, PlanConfig>>,
+    /// Who goes first when the limit is short.
+    #[serde(rename = "class")]
+    classes: Option<Vec<ClassConfig>>,
+}
+
+/// Lowers the places of a concurrent limit while the backend is slow or overloaded.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table such as { latency = \"200ms\" }")]
+struct AdaptConfig {
+    /// How long a response's headers may take.
+    latency: Text<TimeSpan>,
+    /// The fewest places. 1 by default.
+    min: Option<u64>,
 }
 
 /// Shuts out a client that the fleet has denied too often.
@@ -167,17 +183,16 @@ impl LimitConfig {
     }
 
     pub(super) fn to_limit(&self, ipv6_prefix: u8) -> Result<Limit, ConfigError> {
-        let limit = self.with_scope(self.unscoped()?);
+        let Self { hosts, paths, except_paths, methods, ips, when, .. } = self;
+        let scope = ScopeKeys { hosts, paths, except_paths, methods, ips, when }.to_scope();
+        let limit = self.with_sharing(Limit { scope, ..self.unscoped()? });
         self.with_plans(self.with_overrides(limit, ipv6_prefix)?, ipv6_prefix)
     }
 
     fn unscoped(&self) -> Result<Limit, ConfigError> {
         let statuses = self.refund_on.clone();
         let mut limit = Limit::new(&self.name, self.quota()?)
-            .key(match self.key().as_slice() {
-                [only] => only.to_key(),
-                parts => key::all(parts.iter().map(KeyPart::to_key)),
-            })
+            .key(to_key(self.key().iter()))
             .on_missing(match self.on_missing.map(|word| word.0) {
                 None | Some(OnMissingConfig::Ip) => OnMissing::Ip,
                 Some(OnMissingConfig::Skip) => OnMissing::Skip,
@@ -206,26 +221,14 @@ impl LimitConfig {
         Ok(limit)
     }
 
-    fn with_scope(&self, mut limit: Limit) -> Limit {
-        if let Some(hosts) = &self.hosts {
-            limit = limit.hosts(hosts.texts());
+    fn with_sharing(&self, mut limit: Limit) -> Limit {
+        if let Some(key) = &self.fair_by {
+            limit = limit.fair_by(to_key(key.iter().map(|part| &part.0)));
         }
-        if let Some(paths) = &self.paths {
-            limit = limit.paths(paths.texts());
+        if let Some(AdaptConfig { latency, min }) = self.adapt {
+            limit = limit.adapt(latency.get(), min.unwrap_or(1));
         }
-        if let Some(paths) = &self.except_paths {
-            limit = limit.except_paths(paths.texts());
-        }
-        if let Some(methods) = &self.methods {
-            limit = limit.methods(methods.iter().map(|method| method.0.clone()));
-        }
-        if let Some(networks) = &self.ips {
-            limit = limit.ips(networks.texts());
-        }
-        self.when
-            .iter()
-            .flatten()
-            .fold(limit, |limit, (name, globs)| limit.when_header(name, globs.iter()))
+        self.classes.iter().flatten().map(ClassConfig::to_class).fold(limit, Limit::class)
     }
 
     fn with_plans(&self, mut limit: Limit, ipv6_prefix: u8) -> Result<Limit, ConfigError> {
@@ -288,12 +291,17 @@ impl LimitConfig {
         });
         let concealed: BTreeMap<_, _> = concealed.collect::<Result<_, ConfigError>>()?;
         self.overrides = Some(concealed).filter(|overrides| !overrides.is_empty());
-        for (header, globs) in self.when.iter_mut().flatten() {
-            *globs = List(globs.iter().map(|glob| shown_glob(header, glob).to_owned()).collect());
-        }
+        hide_secrets(&mut self.when);
+        self.classes.iter_mut().flatten().for_each(ClassConfig::fill_defaults);
+        self.adapt.iter_mut().for_each(|adapt| _ = adapt.min.get_or_insert(1));
         self.key = Some(List(key.into_iter().map(Text).collect()));
         Ok(())
     }
+}
+
+fn to_key<'a>(parts: impl Iterator<Item = &'a KeyPart>) -> key::Key {
+    let parts: Vec<_> = parts.map(KeyPart::to_key).collect();
+    <[_; 1]>::try_from(parts).map_or_else(key::all, |[only]| only)
 }
 
 /// The name alone, since overrides may hold API keys.

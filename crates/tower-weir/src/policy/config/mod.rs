@@ -25,6 +25,7 @@
 //! To reload, build again and give the result to [`replace`](crate::RateLimitLayer::replace).
 //! The keys are in the manual's page on configuration.
 
+mod class;
 mod client_column;
 mod client_list;
 mod clients;
@@ -36,6 +37,7 @@ mod policy;
 mod quota;
 #[cfg(feature = "schemars-1")]
 mod schema;
+mod scope;
 mod tables;
 mod text;
 mod values;
