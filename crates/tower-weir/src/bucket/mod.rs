@@ -22,7 +22,7 @@ pub(crate) use calendar::{Calendar, Length};
 pub(crate) use count::Count;
 pub(crate) use date::Date;
 pub(crate) use level::Level;
-pub(crate) use op::{Action, Adjustment, Move, Op};
+pub(crate) use op::{Action, Adjustment, Move, Op, Spending};
 pub use quota::Quota;
 pub(crate) use quota::Refill;
 pub(crate) use range::{MAX_DEBT, MAX_PERIOD, MAX_WAIT};

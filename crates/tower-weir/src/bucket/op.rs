@@ -10,10 +10,9 @@ pub(crate) enum Action {
     TakeInTurn(Turn),
     /// Takes the cost whatever the level.
     Charge,
-    /// Adds tokens that were spent earlier, less the `credit` of the last one that has come
-    /// back since. It does nothing after `until`. If it `is_capped`, it makes no debt.
-    /// Hits that were `denied` by a counter that was over already do not count if a reset has ended that.
-    Report { credit: u64, until: Timestamp, is_capped: bool, were_denied: bool },
+    /// Tells of tokens that were spent earlier, less the `credit` of the last one that has come
+    /// back since. It does nothing after `until`.
+    Report { credit: u64, until: Timestamp, kind: Spending },
     /// Gives back a cost that was `taken_at` that time. It does nothing after `until`.
     Refund { taken_at: Timestamp, until: Timestamp },
     /// Lets nothing be taken for this long, unless a longer pause is under way, or pauses have
@@ -28,6 +27,18 @@ pub(crate) enum Action {
     Place { holder: u64, step: Move, turn: Option<Turn> },
     /// For a quota of places, too: moves their ceiling.
     Adjust(Adjustment),
+}
+
+/// How reported tokens count. `operations.lua` has the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spending {
+    InFull,
+    /// They make no debt.
+    Capped,
+    /// A counter that was over already denied them. They do not count if a reset has ended that.
+    Denied,
+    /// They are someone else's count of all that is used, and so are not added: the higher count stands.
+    Total,
 }
 
 /// A `step` towards the `wanted` ceiling, if that is the way that it points. Both are in thousandths
@@ -103,9 +114,13 @@ impl Op {
                 return Level { used: level.used + self.cost * times, rate: 0, ..level };
             }
             Action::Charge => self.raised(level, 0, false),
-            Action::Report { credit, until, is_capped, .. } if level.at <= until => {
-                self.raised(level, credit, is_capped)
-            }
+            Action::Report { credit, until, kind } if level.at <= until => match kind {
+                Spending::Total if self.cost > level.used => {
+                    Level { used: self.cost, credit, ..level }
+                }
+                Spending::Total => level,
+                kind => self.raised(level, credit, kind == Spending::Capped),
+            },
             Action::Refund { until, .. } if level.at <= until => {
                 level.with_used(level.used.saturating_sub(self.cost))
             }

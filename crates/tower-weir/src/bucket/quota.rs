@@ -132,7 +132,8 @@ impl Quota {
     /// Never more than `tokens` in any `window`, wherever it starts: for
     /// someone else's hard cap.
     ///
-    /// A tenth of `tokens` is the burst. The rest is spread over the window
+    /// A tenth of `tokens` is the burst, and so the most that one request can cost. For more, use
+    /// [`at_most_with_burst`](Self::at_most_with_burst). The rest is spread over the window
     /// plus 5%, since the other side counts on arrival and delays vary.
     /// Calling [`burst`](Self::burst) or [`windowed`](Self::windowed) on the
     /// result gives up the promise.
@@ -144,12 +145,27 @@ impl Quota {
     /// assert_eq!(vendor.capacity(), 10); // the rest comes at an even pace
     /// ```
     pub const fn at_most(tokens: u64, window: Duration) -> Self {
+        Self::at_most_with_burst(tokens, window, tokens.div_ceil(10))
+    }
+
+    /// As [`at_most`](Self::at_most), with a burst of your choice, from 1 to `tokens - 1`. What the
+    /// burst gains, the pace loses, so choose the largest cost that you have.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::Quota;
+    /// let vendor = Quota::at_most_with_burst(30_000, Duration::from_secs(60), 4_000);
+    /// assert_eq!((vendor.capacity(), vendor.tokens()), (4_000, 26_000));
+    /// ```
+    pub const fn at_most_with_burst(tokens: u64, window: Duration, burst: u64) -> Self {
         let window = Micros::of(window).0;
         let period = Micros(window.saturating_add(window / 20));
-        if tokens < 2 {
-            return Self::every(tokens, period);
-        }
-        let burst = tokens.div_ceil(10);
+        let burst = match burst {
+            _ if tokens < 2 => return Self::every(tokens, period),
+            0 => 1,
+            _ if burst >= tokens => tokens - 1,
+            _ => burst,
+        };
         Self::every(tokens - burst, period).burst(burst)
     }
 

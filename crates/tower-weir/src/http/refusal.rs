@@ -50,7 +50,8 @@ impl<'a> Denial<'a> {
     /// For protocols that have a line of text with their error code.
     pub(super) fn message(&self) -> String {
         let cause = if self.is_unavailable { "cannot be checked" } else { "exceeded" };
-        format!("rate limit {cause}: {}", self.violated().join(", "))
+        let why = Verdict::misfit(self.decisions).map(|why| format!("; {why}")).unwrap_or_default();
+        format!("rate limit {cause}: {}{why}", self.violated().join(", "))
     }
 
     pub(super) fn retry_after_millis(&self) -> Option<u64> {
@@ -74,8 +75,10 @@ impl<'a> Denial<'a> {
             false => ("quota-exceeded", "Too Many Requests"),
         };
         let (code, violated) = (status.as_u16(), self.violated().join(r#"",""#));
+        let detail = Verdict::misfit(self.decisions).map(|why| format!(r#","detail":"{why}""#));
+        let detail = detail.unwrap_or_default();
         let body = format!(
-            r#"{{"type":"{PROBLEM_TYPES}#{kind}","title":"{title}","status":{code},"violated-policies":["{violated}"]}}"#
+            r#"{{"type":"{PROBLEM_TYPES}#{kind}","title":"{title}","status":{code},"violated-policies":["{violated}"]{detail}}}"#
         );
         let mut response = problem(status, body);
         self.add_retry_after(response.headers_mut());

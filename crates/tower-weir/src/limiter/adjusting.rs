@@ -86,6 +86,30 @@ impl Limiter {
         core.backend.refund(core.client(&check.bucket), &check, &outcome, now);
     }
 
+    /// Lowers a bucket to the `remaining` tokens that a vendor has counted, without waiting. It never
+    /// raises a bucket, and instances that pass on the same figure do not add up.
+    ///
+    /// The figure is taken to be `age` old, and what has refilled since then stays. Give the time
+    /// since the call was sent.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir::{Bucket, Identity, Limiter, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
+    /// # let limiter = Limiter::in_memory();
+    /// let vendor = Bucket::new("vendor", Identity::global(), Quota::per_hour(100))?;
+    /// for remaining in [30, 30, 80] {
+    ///     limiter.lower_remaining(&vendor, remaining, Duration::ZERO);
+    /// }
+    /// assert_eq!(limiter.check(&vendor, 0).await.remaining(), 30);
+    /// # Ok(()) }
+    /// ```
+    pub fn lower_remaining(&self, bucket: &Bucket, remaining: u64, age: Duration) {
+        let (core, now) = (&self.core, self.core.clock.now());
+        let bucket = &core.overridden(bucket);
+        core.backend.lower(core.client(bucket), bucket, remaining, now - Micros::of(age), now);
+    }
+
     /// Lets nothing be taken from a bucket for `duration` (366 days at most), on any
     /// instance: for a vendor's `Retry-After`. Of pauses that overlap, the last to end holds.
     ///

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Source,
-    bucket::{Action, Level, MAX_DEBT, Micros, Op, Skew, Timestamp},
+    bucket::{Action, Level, MAX_DEBT, Micros, Op, Skew, Time, Timestamp},
     store::{BucketKey, ClientId, MemoryStore},
     telemetry::redis_span,
 };
@@ -121,6 +121,29 @@ impl Backend {
             };
             let terms = (cause, share, &bucket.quota);
             redis.outbox().spend(key, terms, charge.cost, urgency, now);
+        });
+    }
+
+    /// Makes sure that the bucket had no more than `remaining` tokens `at` that time.
+    pub(crate) fn lower(
+        &self,
+        client: ClientId,
+        bucket: &Bucket,
+        remaining: u64,
+        at: Timestamp,
+        now: Timestamp,
+    ) {
+        if !bucket.has_tokens() {
+            return;
+        }
+        let total = Change::total(bucket.quota, bucket.quota.burst.saturating_sub(remaining), at);
+        let time = Time { ours: now, skew: self.skew() };
+        let op = total.op(time);
+        self.change(client, bucket, &op, now, |redis, key| {
+            // Redis has at least what is known here, so most calls need no write.
+            if redis.outbox().level(key.id, &bucket.quota, now).used < op.cost {
+                redis.outbox().push(key, total, now);
+            }
         });
     }
 

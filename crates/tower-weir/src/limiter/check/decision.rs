@@ -112,6 +112,11 @@ impl Decision {
         Some(wait.to_duration())
     }
 
+    /// Whether it was denied because the cost is above the quota's burst, so that no wait can help.
+    pub fn never_fits(&self) -> bool {
+        self.outcome.status == Status::Short && self.check.never_fits()
+    }
+
     /// How long until the bucket is full, if nothing more is taken. Zero for a concurrent quota.
     pub fn full_after(&self) -> Duration {
         self.time_until(0).to_duration()
@@ -245,6 +250,7 @@ impl fmt::Debug for Decision {
             .field("shadow", &self.is_shadow())
             .field("remaining", &self.remaining())
             .field("retry_after", &self.retry_after())
+            .field("never_fits", &self.never_fits())
             .field("source", &self.source())
             .finish_non_exhaustive()
     }

@@ -42,6 +42,19 @@ impl Verdict {
         &self.0
     }
 
+    /// Says which cost is above its burst, if one is. It needs no escaping anywhere.
+    pub(crate) fn misfit(decisions: &[Decision]) -> Option<String> {
+        let is_too_large =
+            |it: &&Decision| it.denies() && it.never_fits() && it.bucket().quota().capacity() > 0;
+        let misfit = decisions.iter().find(is_too_large)?;
+        let (cost, bucket) = (misfit.cost(), misfit.bucket());
+        Some(format!(
+            "a cost of {cost} can never fit {}, whose burst is {}",
+            bucket.name(),
+            bucket.quota().capacity()
+        ))
+    }
+
     pub(crate) fn longest_wait(decisions: &[Decision]) -> Option<Duration> {
         let mut waits = decisions.iter().filter(|d| d.denies()).map(Decision::retry_after);
         let first = waits.next()??;

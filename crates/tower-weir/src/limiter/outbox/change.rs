@@ -5,7 +5,7 @@ use super::{
     spent::{Cause, Spent},
 };
 use crate::{
-    bucket::{Action, Level, Micros, Op, Quota, Skew, Time, Timestamp},
+    bucket::{Action, Level, Micros, Op, Quota, Skew, Spending, Time, Timestamp},
     store::{Answer, Snapshot},
 };
 
@@ -31,6 +31,11 @@ pub(super) enum Kind {
         until: Timestamp,
         decided_at: Timestamp,
     },
+    /// So many tokens were used `at` that time, by someone else's count.
+    Total {
+        used: u64,
+        at: Timestamp,
+    },
     Restore(Box<Snapshot>),
     /// Changes nothing, and brings back the level.
     Look {
@@ -41,6 +46,10 @@ pub(super) enum Kind {
 impl Change {
     pub(crate) fn pause(quota: Quota, until: Timestamp, decided_at: Timestamp) -> Self {
         Self { quota, kind: Kind::Pause { until, decided_at } }
+    }
+
+    pub(crate) fn total(quota: Quota, used: u64, at: Timestamp) -> Self {
+        Self { quota, kind: Kind::Total { used, at } }
     }
 
     pub(super) fn refund(refund: Refund) -> Self {
@@ -72,7 +81,7 @@ impl Change {
 
     /// What to send now. A change that is sent again has aged, and is the same change.
     #[inline]
-    pub(super) fn op(&self, time: Time) -> Op {
+    pub(crate) fn op(&self, time: Time) -> Op {
         let (quota, theirs) = (self.quota, |ours| time.skew.to_theirs(ours));
         match self.kind {
             Kind::Spent(spent) => spent.op(&quota, time),
@@ -82,6 +91,12 @@ impl Change {
                 let is_fresh = time.theirs() < decided_at + FRESH;
                 let decided_at = if is_fresh { Timestamp::NEVER } else { decided_at };
                 Op::new(quota, Action::Pause { length, decided_at }, 0)
+            }
+            Kind::Total { used, at } => {
+                let then = Level::full(theirs(at)).with_used(used);
+                let Level { used, credit, .. } = then.refilled(&quota, time.theirs());
+                let until = then.full_at(&quota) - Micros(1);
+                Op::new(quota, Action::Report { credit, until, kind: Spending::Total }, used)
             }
             Kind::Restore(_) | Kind::Look { .. } => Op::take(quota, 0),
         }
@@ -94,6 +109,9 @@ impl Change {
             Kind::Spent(spent) => spent.lapses(&self.quota, skew),
             Kind::Refund(refund) => skew.to_ours(refund.until() + Micros(1)),
             Kind::Pause { until, .. } => *until,
+            Kind::Total { used, at } => {
+                skew.to_ours(Level::full(skew.to_theirs(*at)).with_used(*used).full_at(&self.quota))
+            }
             Kind::Restore(snapshot) => {
                 skew.to_ours(snapshot.count.ends().max(snapshot.marks.kept_until))
             }
@@ -130,6 +148,7 @@ impl Change {
                 let price = cost.saturating_mul(if is_priced { refund.share.into() } else { 1 });
                 Op::new(*quota, action, price).applied(level, 1)
             }
+            Kind::Total { .. } => self.op(time).applied(level, 1),
             Kind::Restore(_) | Kind::Look { .. } => level,
         }
     }
@@ -140,6 +159,10 @@ impl Change {
             (Kind::Pause { until, decided_at }, Kind::Pause { until: other, decided_at: then }) => {
                 (*until, *decided_at) = (*until, *decided_at).max((*other, *then));
                 true
+            }
+            // It was made only because it was higher.
+            (Kind::Total { .. }, Kind::Total { .. }) => {
+                self.quota.shares_count_with(&earlier.quota)
             }
             (Kind::Refund(refund), Kind::Refund(other)) => {
                 self.quota.shares_count_with(&earlier.quota) && refund.absorb(other)

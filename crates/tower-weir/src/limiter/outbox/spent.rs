@@ -6,7 +6,7 @@
 //! Under `split` an instance has a share of the refill. That is the whole refill against `share`
 //! times the price, so the tokens here are at that price.
 
-use crate::bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Time, Timestamp};
+use crate::bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Spending, Time, Timestamp};
 
 /// While Redis is up, a charge that is sent within this time is sent in full, whatever the bucket
 /// was thought to hold. In an outage it refills from the start, as what the fallback admits does.
@@ -101,9 +101,12 @@ impl Spent {
             true => (0, time.skew.to_theirs(real.lapses(quota, time.skew)) - Micros(1)),
             false => ((tokens * period - owed) as u64, Timestamp::NEVER),
         };
-        let is_capped = matches!(self.cause, Cause::Fallback | Cause::Unlimited);
-        let were_denied = self.cause == Cause::Denied;
-        Op::new(*quota, Action::Report { credit, until, is_capped, were_denied }, tokens as u64)
+        let kind = match self.cause {
+            Cause::Fallback | Cause::Unlimited => Spending::Capped,
+            Cause::Denied => Spending::Denied,
+            Cause::Overdraft | Cause::Charge { .. } => Spending::InFull,
+        };
+        Op::new(*quota, Action::Report { credit, until, kind }, tokens as u64)
     }
 
     /// From when nothing is left, on the process's clock.

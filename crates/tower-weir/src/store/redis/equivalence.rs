@@ -5,7 +5,7 @@ use weir_testkit::Server;
 
 use super::script;
 use crate::{
-    bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Stored, Timestamp, Turn},
+    bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Spending, Stored, Timestamp, Turn},
     store::{Digest, Group, Name},
 };
 
@@ -103,8 +103,7 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
         19..=21 => Action::Report {
             credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
             until: near(rng),
-            is_capped: false,
-            were_denied: false,
+            kind: if rng.u8(..3) == 0 { Spending::Total } else { Spending::InFull },
         },
         22 => Action::Pause {
             length: Micros(any_size(rng, quota.period.0) - 1),

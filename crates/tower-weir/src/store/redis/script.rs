@@ -218,8 +218,8 @@ impl Input {
 
     fn add_arguments(&mut self, action: Action) {
         match action {
-            Action::Report { credit, until, is_capped, were_denied } => {
-                self.add_numbers([credit, until.0, if were_denied { 2 } else { is_capped.into() }]);
+            Action::Report { credit, until, kind } => {
+                self.add_numbers([credit, until.0, kind as u64])
             }
             Action::Refund { taken_at, until } => self.add_numbers([taken_at.0, until.0]),
             Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),

@@ -4,7 +4,7 @@ local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE = 0, 1, 3, 4, 
 local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
 local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
-local CAPPED, DENIED = 1, 2 -- kinds of report
+local CAPPED, DENIED, TOTAL = 1, 2, 3 -- kinds of report
 local MOST_COUNTS = 4
 
 local function has(flags, flag) return flags % (2 * flag) >= flag end
@@ -172,7 +172,11 @@ local function apply(bucket, count, op, times, ...)
   elseif action == REPORT then
     local returned, lapses, kind = ...
     local is_outdated = kind == DENIED and used <= op.burst and bucket.marks and bucket.marks.reset_at > 0
-    if not is_outdated then report(count, op, returned, lapses, kind == CAPPED) end
+    if kind == TOTAL then
+      if count.at <= lapses and op.cost > used then count.used, count.credit = op.cost, returned end
+    elseif not is_outdated then
+      report(count, op, returned, lapses, kind == CAPPED)
+    end
   elseif action == REFUND then
     refund(bucket, count, op, ...)
   elseif action == PAUSE then
