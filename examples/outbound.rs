@@ -10,7 +10,11 @@ use std::{
 
 use axum::{Router, http::StatusCode};
 use futures_util::future::try_join_all;
-use tower_weir::{Bucket, Identity, Limiter, Quota};
+use tower::{Layer, ServiceExt};
+use tower_weir::{
+    Bucket, Identity, Limiter, Quota,
+    client::{ClientLayer, VendorLimit},
+};
 use weir_testkit::Server;
 
 /// The vendor's terms: no more than this many calls in any such window.
@@ -26,13 +30,13 @@ async fn worker(redis_url: &str, vendor_url: &str) -> Outcome<usize> {
     // No user is waiting, so a slow answer from Redis is better than a fallback.
     let limiter = Limiter::builder().redis([redis_url]).timeout(Duration::from_secs(1)).build()?;
     let vendor = Bucket::new("vendor", Identity::global(), Quota::at_most(CAP, WINDOW))?;
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    let client = ClientLayer::new(limiter, Duration::from_secs(30))
+        .limit(VendorLimit::new(vendor))
+        .layer(reqwest::Client::builder().no_proxy().build()?);
     let mut refused = 0;
     for _ in 0..CALLS_EACH {
-        if !limiter.acquire(&vendor, 1, Duration::from_secs(30)).await.is_allowed() {
-            return Err("the queue is longer than 30 s".into());
-        }
-        refused += usize::from(client.get(vendor_url).send().await?.status() == 429);
+        let call = reqwest::Request::new(reqwest::Method::GET, vendor_url.parse()?);
+        refused += usize::from(client.clone().oneshot(call).await?.status() == 429);
     }
     Ok(refused)
 }

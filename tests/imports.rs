@@ -15,7 +15,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::{UseTree, Visibility, visit::Visit};
 
 /// Each may import only from itself and from those after it.
-const LAYERS: [&str; 5] = ["http", "policy", "limiter", "store", "bucket"];
+const LAYERS: [&str; 6] = ["client", "http", "policy", "limiter", "store", "bucket"];
 const TRANSPORT: &str = "store/redis/transport";
 
 #[test]

@@ -31,6 +31,8 @@
 //!   a [`Bucket`] and it gives a [`Decision`], or several [`Check`]s and it gives a [`Verdict`].
 //! - For metered APIs there are a [`Reservation`] of an estimate, [`Quota::concurrent`],
 //!   [`Quota::per_month`], [`Limiter::pause`] and [`Limiter::inspect_all`].
+//! - To protect a backend there are [`Limit::fair_by`], [`Class`], [`Limit::max_wait`] and
+//!   [`Limit::adapt`]. To call someone else's, there is [`client`].
 //! - For an incident there are [`Limiter::most_denied`], [`Limiter::set_override`],
 //!   [`Limiter::block`] and [`Limit::ban`].
 //!
@@ -44,6 +46,7 @@
 //! | `axum-08` (default) | axum's peer address, original URI and matched route; `IntoResponse` |
 //! | `tonic-014` | tonic's peer address; `Decision` into `Status` |
 //! | `metrics-025` | metrics through the `metrics` facade |
+//! | `reqwest-013` | [`client`] around a reqwest client |
 //! | `schemars-1` | `serde`, and `JsonSchema` for its types |
 //! | `serde` | `config`: a policy from a file, in any format; `Serialize` and `Deserialize` for `Quota` |
 //! | `timezones` | `Quota::timezone`, through jiff and its copy of the time zone database |
@@ -51,6 +54,7 @@
 //! | `tower-http-07` | `cors_layer`, with which a page on another origin can read a denial |
 
 mod bucket;
+pub mod client;
 mod error;
 pub mod guide;
 mod http;
