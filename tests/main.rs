@@ -20,6 +20,7 @@ mod plans;
 mod proxy;
 mod schema;
 mod secrets;
+mod sharing;
 mod site;
 mod starting;
 mod streams;

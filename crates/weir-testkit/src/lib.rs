@@ -17,6 +17,7 @@ mod proxy;
 mod sentinel;
 mod server;
 mod timing;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,7 @@ pub use proxy::{Fault, Proxy};
 pub use sentinel::Sentinels;
 pub use server::{Server, Snapshot};
 pub use timing::{avoid_midnight, holds_within, in_three_tries, until_midnight};
+pub use traffic::{Served, Traffic};
 
 /// Long enough for a noisy machine. It bounds only tests that are failing anyway.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -26,6 +26,8 @@ pub(crate) struct Turn {
     pub(crate) heaviness: u16,
     /// If it is denied, it leaves a claim that later takes must leave room for.
     pub(crate) claims: bool,
+    /// If it finds no place, it may still wait for one.
+    pub(crate) may_wait: bool,
     /// Its places have a ceiling.
     pub(crate) adapts: bool,
 }

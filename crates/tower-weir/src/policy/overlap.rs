@@ -1,6 +1,7 @@
 //! What can be told of conditions without a request. Where it is not sure, the answer is no.
 
 use http::Method;
+use wildmatch::WildMatch;
 
 use super::scope::Condition;
 
@@ -23,7 +24,11 @@ fn is_within(narrow: &Condition, wide: &Condition) -> bool {
         (Paths(narrow), Paths(wide)) => each_in(narrow, wide, |wide, it| wide.includes(it)),
         (Except(larger), Except(smaller)) => larger.includes(smaller),
         (Header(name, narrow), Header(other, wide)) => {
-            name == other && each_in(narrow, wide, |wide, it| wide.matches(&it.to_string()))
+            // A `?` would match a `*` as text, and does not stand for all that a `*` does.
+            let includes = |wide: &WildMatch, it: &WildMatch| {
+                wide == it || (wide.matches(&it.to_string()) && !wide.to_string().contains('?'))
+            };
+            name == other && each_in(narrow, wide, includes)
         }
         (Ips(narrow), Ips(wide)) => wide.includes(narrow),
         _ => false,

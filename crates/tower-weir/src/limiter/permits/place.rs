@@ -46,8 +46,7 @@ impl Place {
         most: u64,
     ) -> Option<Box<Self>> {
         let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
-        // One that may wait must see the claims of those that do.
-        let turn = check.turn().or(check.may_wait().then(Turn::default));
+        let turn = turn_of(check);
         let lease = |holder| {
             Some(Lease {
                 bucket,
@@ -137,7 +136,8 @@ impl Place {
                     // A share has room for one request, however low the ceiling.
                     let open = ceiling
                         .map_or(op.quota.burst, |places| places.max(op.cost).min(op.quota.burst));
-                    let kept = op.quota.burst - open + self.kept(&op, open, used, &taken, now);
+                    let kept = op.quota.burst - open
+                        + self.kept(check, op.cost, (open, used), &taken, now);
                     let found = Level { kept, ..found };
                     let fits = op.fits(&found);
                     Outcome::of(check, source, share, op.applied(found, fits.into()), fits)
@@ -148,17 +148,28 @@ impl Place {
         outcome
     }
 
-    /// How many of the `open` places `op` must leave, at its price, if so many are `used`.
-    fn kept(&self, op: &Op, open: u64, used: u64, taken: &Taken, now: Timestamp) -> u64 {
-        let turn = match op.action {
-            Action::TakeInTurn(turn) if turn.has_floors() => turn,
-            _ => return 0,
-        };
-
-        let (places, free) = (open / op.cost, open.saturating_sub(used) / op.cost);
+    /// How many of the `open` places a check must leave, if so many are `used` and each has this `price`.
+    fn kept(
+        &self,
+        check: &Check,
+        price: u64,
+        (open, used): (u64, u64),
+        taken: &Taken,
+        now: Timestamp,
+    ) -> u64 {
+        let Some(turn) = turn_of(check).filter(Turn::has_floors) else { return 0 };
+        let (places, free) = (open / price, open.saturating_sub(used) / price);
         let held = if turn.is_fair() { taken.by_its_client } else { 0 };
         let bid = Bid { turn, held, places, free };
-        self.core.shares.places.judge(self.bucket, &bid, now) * op.cost
+        self.core.shares.places.judge(self.bucket, &bid, now) * price
+    }
+}
+
+/// A check that may wait always has one, since it must see the claims of those that do.
+fn turn_of(check: &Check) -> Option<Turn> {
+    match check.may_wait() {
+        true => Some(Turn { may_wait: true, ..check.turn().unwrap_or_default() }),
+        false => check.turn(),
     }
 }
 

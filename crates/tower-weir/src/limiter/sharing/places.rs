@@ -8,7 +8,11 @@
 //! - Once a lighter client is refused, the places are *contested*. Those who hold some must then leave
 //!   a little headroom, so that a light client finds a place when it comes.
 //! - A client leaves one more for the lightest that has just been refused, which evens out the floods.
-//! - Each lower priority leaves a few for the higher ones, and more while those are *pressed*.
+//! - Each lower priority leaves that headroom for the higher ones. Their refusals build up *pressure*,
+//!   which adds to it.
+//!
+//! The contest is within the lowest priority that is still being admitted, since those above it have
+//! room. A request that can wait needs no headroom, so only its last refusal counts.
 
 use crate::{
     bucket::{Micros, Timestamp, Turn},
@@ -16,6 +20,10 @@ use crate::{
 };
 
 const CONTESTED: Micros = Micros::SECOND.times(10);
+/// The top stays with its priority for this long after an admission.
+const TOP_TRUSTED: Micros = Micros::SECOND;
+/// In places. The pressure fades by e in the time for which places are contested.
+const PRESSURE_OF_A_REFUSAL: f64 = 2.0;
 const LEAST_TRUSTED: Micros = Micros::MILLISECOND.times(250);
 /// A client is lighter than the top if it is below this part of it.
 const LIGHTER: f64 = 0.75;
@@ -26,8 +34,11 @@ const TOP_FADES: f64 = 0.98;
 struct Contest {
     /// The usage of the heaviest client that is still being admitted.
     top: f64,
+    top_tier: u8,
+    top_until: Timestamp,
     contested_until: Timestamp,
-    pressed_until: Timestamp,
+    pressure: f64,
+    pressed_at: Timestamp,
     /// The lightest client that has been refused, and its usage.
     least: (u32, f64),
     least_until: Timestamp,
@@ -66,44 +77,57 @@ impl Bid {
         (self.held + 1) as f64 / f64::from(self.turn.weight.max(1))
     }
 
+    /// A light client is refused if it finds all of this taken by others like it, so it takes three
+    /// places to make that rare.
     fn headroom(&self) -> u64 {
-        (self.places / 25).max(1)
+        (self.places / 25).max((self.places / 8).clamp(1, 3))
     }
 }
 
 impl Contest {
+    fn pressure(&self, now: Timestamp) -> f64 {
+        self.pressure * (-(now.since(self.pressed_at).0 as f64) / CONTESTED.0 as f64).exp()
+    }
+
     fn kept(&self, bid: &Bid, now: Timestamp) -> u64 {
-        let (mut kept, turn, is_contested) = (0, &bid.turn, now < self.contested_until);
-        if bid.held > 0 && is_contested {
-            kept = (bid.headroom() as f64 * (bid.usage() / self.top).min(1.0)).round() as u64;
-        }
-        let is_another = self.least.0 != turn.client && now < self.least_until;
-        kept += u64::from(bid.held > 0 && is_another && bid.usage() > self.least.1);
-        if turn.tier > 0 {
-            let step = (bid.places / 20 / u64::from(turn.last_tier)).max(1);
-            let step = if now < self.pressed_until { 2 * step + 1 } else { step };
-            kept +=
-                u64::from(turn.tier) * if is_contested { step + bid.headroom() + 1 } else { step };
+        let (turn, usage) = (&bid.turn, bid.usage());
+        let headroom = if now < self.contested_until { bid.headroom() } else { 0 };
+        let step = if turn.may_wait { 1 } else { bid.headroom() };
+        let pressure = self.pressure(now) * f64::from(turn.tier) / f64::from(turn.last_tier.max(1));
+        // Many priorities must not keep most of the places from the lowest.
+        let most = bid.places / 2 * u64::from(turn.tier) / u64::from(turn.last_tier.max(1));
+        let mut kept = (u64::from(turn.tier) * step).min(most) + pressure.round() as u64;
+        if turn.is_fair() && turn.tier > self.top_tier && now < self.top_until {
+            kept += headroom + 1;
+        } else if bid.held > 0 && turn.tier == self.top_tier {
+            let is_another = self.least.0 != turn.client && now < self.least_until;
+            kept += (headroom as f64 * (usage / self.top).min(1.0)).round() as u64;
+            kept += u64::from(is_another && usage > self.least.1);
         }
         kept.min(bid.places.saturating_sub(1))
     }
 
     fn note(&mut self, bid: &Bid, is_admitted: bool, now: Timestamp) {
         let (turn, usage) = (&bid.turn, bid.usage());
+        let is_refused = !is_admitted && !turn.may_wait;
         self.expires = now + Micros::MINUTE;
-        if !is_admitted && turn.tier < turn.last_tier {
-            self.pressed_until = now + CONTESTED;
+        if is_refused && turn.tier < turn.last_tier {
+            let pressure = self.pressure(now) + PRESSURE_OF_A_REFUSAL;
+            (self.pressure, self.pressed_at) = (pressure.min(bid.places as f64 / 2.0), now);
         }
-        if !turn.is_fair() {
+        let is_another_tier = turn.tier != self.top_tier;
+        if is_admitted && is_another_tier && (turn.tier > self.top_tier || now >= self.top_until) {
+            (self.top, self.top_tier) = (0.0, turn.tier);
+        }
+        if !turn.is_fair() || turn.tier != self.top_tier {
             return;
         }
-        let needs_headroom =
-            !is_admitted || (bid.free <= bid.headroom() && now < self.contested_until);
-        if needs_headroom && usage < LIGHTER * self.top {
+        let is_tight = is_admitted && bid.free <= bid.headroom() && now < self.contested_until;
+        if (is_refused || (is_tight && !turn.may_wait)) && usage < LIGHTER * self.top {
             self.contested_until = now + CONTESTED;
         }
         if is_admitted {
-            self.top = usage.max(self.top * TOP_FADES);
+            (self.top, self.top_until) = (usage.max(self.top * TOP_FADES), now + TOP_TRUSTED);
         } else if usage <= self.least.1 || turn.client == self.least.0 || now >= self.least_until {
             (self.least, self.least_until) = ((turn.client, usage), now + LEAST_TRUSTED);
         }

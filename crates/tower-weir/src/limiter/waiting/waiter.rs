@@ -47,7 +47,7 @@ pub(crate) fn may_wait(checks: &[Check]) -> bool {
 
 /// Decides on checks of which some may wait.
 pub(crate) async fn decide(core: &Arc<Core>, mut checks: Checks, decisions: &mut DecisionList) {
-    let (mut waiter, mut is_last_try) = (None::<Waiter<'_>>, false);
+    let (mut waiter, mut is_turned_out) = (None::<Waiter<'_>>, false);
     loop {
         let mut admission = Admission::new(core);
         admission.screen(&mut checks.clone());
@@ -64,7 +64,7 @@ pub(crate) async fn decide(core: &Arc<Core>, mut checks: Checks, decisions: &mut
         if let Some(index) = awaited.filter(|_| waiter.is_none()) {
             waiter = Waiter::new(core, attempts, index, now);
         }
-        let Some((index, waiter)) = awaited.zip(waiter.as_mut()).filter(|_| !is_last_try) else {
+        let Some((index, waiter)) = awaited.zip(waiter.as_mut()).filter(|_| !is_turned_out) else {
             if awaited.is_some() && core.waiting_room.is_closed() {
                 turn_away(attempts);
             }
@@ -72,7 +72,7 @@ pub(crate) async fn decide(core: &Arc<Core>, mut checks: Checks, decisions: &mut
         };
         waiter.sit(attempts, index, now);
         admission.undo();
-        is_last_try = waiter.wait(&mut checks, index).await;
+        is_turned_out = waiter.wait(&mut checks, index).await;
     }
 }
 
@@ -107,14 +107,15 @@ impl<'a> Waiter<'a> {
         self.seat.get_or_insert_with(new).sit(attempt, now);
     }
 
-    /// Waits for the check with this `index`, and readies all for the next try. Says whether that is the last.
+    /// Waits for the check with this `index`, and readies all for the next try.
+    /// Says whether it must leave after that try, whichever limit is short.
     async fn wait(&mut self, checks: &mut [Check], index: usize) -> bool {
         let Some(seat) = &mut self.seat else { return true };
         let call = tokio::select! {
             biased;
-            () = self.pass.turned_out() => Call::GiveUp,
-            call = seat.wait(self.started + checks[index].max_wait) => call,
-            () = until_blocked(self.core, checks) => Call::GiveUp,
+            () = self.pass.turned_out() => None,
+            call = seat.wait(self.started + checks[index].max_wait) => Some(call),
+            () = until_blocked(self.core, checks) => None,
         };
         for check in checks.iter_mut() {
             let may_wait = check.may_wait();
@@ -125,9 +126,13 @@ impl<'a> Waiter<'a> {
                 terms.turn.since = self.since;
             }
         }
-        let Call::Ask(early) = call else {
+        let Some(Call::Ask(early)) = call else {
             self.seat = None;
-            return true;
+            if call.is_some() {
+                // If this limit fits after all, another may still be waited for.
+                checks[index].max_wait = Micros::ZERO;
+            }
+            return call.is_none();
         };
         let turn = &mut checks[index].terms_mut().turn;
         (turn.claims, turn.early) = (true, early.0.try_into().unwrap_or(u32::MAX));

@@ -213,7 +213,8 @@ impl Input {
         self.bytes.put_u32_le(turn.early);
         self.bytes.put_u32_le(turn.client);
         self.bytes.put_u16_le(turn.weight.max(1));
-        self.bytes.put_slice(&[turn.tier, turn.last_tier, turn.claims.into(), turn.adapts.into()]);
+        let flags = u8::from(turn.adapts) | u8::from(turn.may_wait) << 1;
+        self.bytes.put_slice(&[turn.tier, turn.last_tier, turn.claims.into(), flags]);
     }
 
     fn add_arguments(&mut self, action: Action) {
