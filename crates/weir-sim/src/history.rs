@@ -64,6 +64,7 @@ pub(crate) struct Line {
     pub(crate) terms: Terms,
     pub(crate) answer: Answer,
     pub(crate) source: Source,
+    pub(crate) used: u64,
     pub(crate) remaining: u64,
     pub(crate) retry_after: Option<Ms>,
 }

@@ -31,8 +31,21 @@ impl Buckets {
         found.unwrap_or_else(|| panic!("{key} was judged by {quota:?}, which nobody set")).1
     }
 
-    pub(super) fn check(&self, limit: &Limit, client: usize, terms: Terms, cost: u64) -> Check {
-        let check = Check::new(self.get(limit.key(client), terms).clone(), cost);
+    pub(super) fn check(
+        &self,
+        scenario: &Scenario,
+        limit: &Limit,
+        client: usize,
+        terms: Terms,
+    ) -> Check {
+        let cost = if terms.schedule.is_places() { 1 } else { scenario.cost };
+        let mut check = Check::new(self.get(limit.key(client), terms).clone(), cost);
+        if limit.is_fair {
+            check = check.fair_by(Identity::new([client as u8]));
+        }
+        if limit.has_priorities {
+            check = check.priority(u8::from(!scenario.clients[client].is_heavy), 1);
+        }
         let check = check.max_wait(duration(limit.max_wait)).shadow(limit.shadow);
         match limit.ban {
             Some(ban) => check.ban(ban.after, duration(DAY), duration(ban.length)),
@@ -54,6 +67,7 @@ impl Buckets {
             terms: self.terms(key, decision.bucket().quota()),
             answer,
             source: decision.source(),
+            used: decision.used(),
             remaining: decision.remaining(),
             retry_after: decision.retry_after().map(ms),
         }

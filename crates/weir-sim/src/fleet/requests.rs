@@ -60,8 +60,7 @@ impl Fleet {
         let gives_up = self.watch.instant(crashes.min(sent + patience));
 
         let checks = scenario.limits.iter().map(|limit| {
-            let cost = if limit.terms.schedule.is_places() { 1 } else { scenario.cost };
-            self.buckets.check(limit, client, configured(limit, &process, sent), cost)
+            self.buckets.check(scenario, limit, client, configured(limit, &process, sent))
         });
         let verdict = timeout_at(gives_up, limiter.check_all(checks)).await.ok();
         let (ended, after) = (self.watch.now(), limiter.health());

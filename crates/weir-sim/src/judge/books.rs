@@ -5,10 +5,7 @@
 
 use tower_weir::{Fallback, Source};
 
-use super::{
-    Run,
-    timing::{TICK, is_stray},
-};
+use super::{Run, timing::is_stray};
 use crate::{
     history::{Answer, Correction, End, Line, Operation, Request},
     scenario::{Action, Key, Limit, Schedule, TIMEOUT, Terms},
@@ -162,10 +159,7 @@ impl<'a> Books<'a> {
         let entry = Entry { request: Some(request), kind: Kind::Unknown, ..entry };
         let own_line = line.filter(|line| line.terms.schedule == self.schedule);
         let was_lost = timing.lost_calls(request).next().is_some();
-        // A waiter may have taken tokens before its wait, and have been denied after it.
-        let has_waited = self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0)
-            && request.end == End::Denied
-            && request.during.length() > timing.round_trip(request.process) + TICK;
+        let has_waited = timing.may_have_waited(request);
         // Redis's answer for the bucket shows that its check was not among the lost calls.
         let was_answered = own_line.is_some_and(|line| {
             let is_final = request.end == End::Admitted || line.answer != Answer::Fits;
@@ -182,6 +176,10 @@ impl<'a> Books<'a> {
             if is_late(line) && calls.any(|call| call.fate.ran().is_some()) {
                 self.entries.push(Entry { kind: Kind::Held, ..entry });
             }
+            // So do the tokens of an earlier try, which another limit denied.
+            if has_waited && self.run.scenario.limits.len() > 1 {
+                self.entries.push(self.held(entry));
+            }
         } else if self.highest.is_counter {
             // A counter counts denials too, but for those that it is never asked about.
             self.entries.push(entry);
@@ -189,19 +187,14 @@ impl<'a> Books<'a> {
             return;
         } else if timing.lost_calls(request).any(|fate| fate.ran().is_some()) {
             // Its check may have taken tokens, which nobody knew to give back.
-            return self.entries.push(entry);
-        } else if self.limit.max_wait > 0 {
-            // A waiter's tokens stay taken if another has queued behind it.
-            let took_none = own_line.is_some_and(|line| line.source == Source::Cache);
-            self.entries.extend((!took_none).then_some(entry));
+            // So may each try of a waiter.
+            let lost = timing.lost_calls(request).filter(|fate| fate.ran().is_some());
+            let tries = if has_waited { lost.count() } else { 1 };
+            return self.entries.extend(std::iter::repeat_n(entry, tries));
         } else if has_waited
             || own_line.is_none_or(|line| line.answer == Answer::Fits || is_late(line))
         {
-            // Promised: a refund follows a denial at once. An overdraft's may wait.
-            let delay = if self.limit.overdraft > 0 { SECOND } else { TIMEOUT };
-            let refunded = timing.delivered(request.process, request.during.to, delay);
-            let lands = Span::new(request.during.from, refunded);
-            self.entries.push(Entry { kind: Kind::Held, lands, ..entry });
+            self.entries.push(self.held(entry));
         }
         let mut calls = timing.mishaps(request.process, request.during);
         let is_cut_short = entry.lands.to == NEVER && calls.any(|call| call.fate.ran().is_some());
@@ -210,10 +203,18 @@ impl<'a> Books<'a> {
             // Or it ran only after it had been undone.
             self.entries.push(entry);
         }
-        if was_lost && self.run.scenario.limits.iter().any(|limit| limit.max_wait > 0) {
-            // It asks before its wait and again after it, and both checks may have been lost.
-            self.entries.push(entry);
+        if has_waited {
+            // Each of its tries may have been lost.
+            let lost = timing.lost_calls(request).filter(|fate| fate.ran().is_some());
+            self.entries.extend(lost.map(|_| entry));
         }
+    }
+
+    /// Promised: a refund follows a denial at once. An overdraft's may wait.
+    fn held(&self, entry: Entry<'a>) -> Entry<'a> {
+        let delay = if self.limit.overdraft > 0 { SECOND } else { TIMEOUT };
+        let refunded = self.run.timing.delivered(entry.process, entry.made.to, delay);
+        Entry { kind: Kind::Held, lands: Span::new(entry.made.from, refunded), ..entry }
     }
 
     /// Whether the entry's check was answered too late, so that its take has been refunded.
@@ -232,9 +233,9 @@ impl<'a> Books<'a> {
                 Correction::Settle { true_cost } => (lands, true_cost as i64 - cost),
             }
         });
-        let (entry, made) = (Entry { correction, ..entry }, entry.made);
+        let (entry, made) = (Entry { correction, ..entry }, self.run.timing.last_try(request));
         self.entries.push(match line.source {
-            Source::Redis => Entry { kind: Kind::Redis, lands: made, dated: made, ..entry },
+            Source::Redis => Entry { kind: Kind::Redis, made, lands: made, dated: made, ..entry },
             Source::Overdraft => Entry { kind: Kind::Overdraft, ..entry },
             _ => {
                 // It counts for when it was admitted, unless a slow call counted it on running.

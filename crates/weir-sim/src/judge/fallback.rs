@@ -93,8 +93,7 @@ fn an_outage_admits_what_is_stated(books: &Books<'_>) {
     let hung = books.decisions().filter(|(request, line)| {
         line.source == Source::Fallback && request.during.length() >= TIMEOUT
     });
-    let waiting = instances * refill(books, Span::new(ended, ended + books.limit.max_wait));
-    let bound = bound + waiting + (hung.count() as u64 * scenario.cost) as f64;
+    let bound = bound + (hung.count() as u64 * scenario.cost) as f64;
     let tokens: u64 = admitted().map(|entry| entry.tokens).sum();
     if tokens as f64 > bound {
         let details = format_args!("{}: {tokens}, not {bound:.1}", books.key);

@@ -5,8 +5,8 @@ use tower_weir::{Fallback, Source};
 use super::{
     books::{Books, Kind},
     count::{self, View},
-    rates,
-    timing::TICK,
+    rates, shares,
+    timing::CLAIM,
 };
 use crate::{
     history::{Answer, Line, Request},
@@ -21,21 +21,34 @@ pub(super) fn may_be_exceeded(
     line: &Line,
     parts: u64,
 ) -> bool {
-    let wanted = (1 + still_asking(books, request, line)) * books.run.scenario.cost;
-    (most(books, request, line, parts) + wanted as f64) * parts as f64 > line.terms.burst as f64
+    let ahead = still_asking(books, request, line) + waiting(books, request);
+    let wanted = ((1 + ahead) * books.run.scenario.cost) as f64;
+    let kept = shares::most_kept(books, request, line, parts);
+    (most(books, request, line, parts) + wanted + kept) * parts as f64 > line.terms.burst as f64
 }
 
 /// An instance that decides by itself leaves room for its checks that are under way. It cannot
-/// know yet that Redis will deny them. The same goes for requests that wait on another limit.
+/// know yet that Redis will deny them.
 fn still_asking(books: &Books<'_>, request: &Request, line: &Line) -> u64 {
     let asking = books.decisions().filter(|(other, its_line)| {
         let is_denied = its_line.source == Source::Redis && its_line.answer != Answer::Fits;
-        let is_waiting = other.during.length() > TIMEOUT + TICK;
-        (is_denied || is_waiting)
-            && other.process == request.process
-            && other.during.overlaps(request.during)
+        is_denied && other.process == request.process && other.during.overlaps(request.during)
     });
     if line.source == Source::Redis { 0 } else { asking.count() as u64 }
+}
+
+/// A request leaves room for those in its process's queue, and for one claim from elsewhere.
+fn waiting(books: &Books<'_>, request: &Request) -> u64 {
+    let waiters = books.run.history.requests.iter().filter(|other| {
+        let is_another =
+            !std::ptr::eq(*other, request) && books.limit.key(other.client) == books.key;
+        is_another && books.limit.max_wait > 0 && books.run.timing.may_have_waited(other)
+    });
+    let is_beside =
+        |it: &&Request| it.process == request.process && it.during.overlaps(request.during);
+    let may_claim =
+        |it: &Request| Span::new(it.during.from, it.during.to + CLAIM).overlaps(request.during);
+    waiters.clone().filter(is_beside).count() as u64 + u64::from(waiters.clone().any(may_claim))
 }
 
 pub(super) fn most(books: &Books<'_>, request: &Request, line: &Line, parts: u64) -> f64 {

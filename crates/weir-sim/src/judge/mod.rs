@@ -16,6 +16,7 @@ mod places;
 mod rates;
 mod rules;
 mod service;
+mod shares;
 mod survival;
 mod timing;
 
@@ -54,6 +55,7 @@ pub(crate) fn judge(scenario: &Scenario, history: &History) -> Vec<Failure> {
             exactness::check(books);
             rates::check(books);
             fallback::check(books);
+            shares::check(books);
         }
         rules::check(&run, key);
         pauses::check(&run, key, &all_books);

@@ -2,7 +2,10 @@
 
 use tower_weir::{Fallback, Source};
 
-use super::{Run, timing::is_stray};
+use super::{
+    Run,
+    timing::{CLAIM, is_stray},
+};
 use crate::{
     history::{Answer, End, Line, Request},
     scenario::{Key, TIMEOUT},
@@ -19,7 +22,7 @@ pub(super) fn check(run: &Run<'_>, key: Key) {
             was_there_room(run, request, line);
         } else if line.answer == Answer::OverLimit && is_settled(run, request.during) {
             let others = may_hold(run, key, request.during) - 1;
-            if others < line.terms.burst {
+            if others + may_be_kept(run, request, line) < line.terms.burst {
                 let details = format_args!("beside {others} others at most: {request}");
                 run.fail("a free place was denied", details);
             }
@@ -31,6 +34,22 @@ pub(super) fn check(run: &Run<'_>, key: Key) {
             run.fail("places were never freed", format_args!("{taken} are taken, not {most}"));
         }
     }
+}
+
+/// The most places that the request may have had to leave for others.
+fn may_be_kept(run: &Run<'_>, request: &Request, line: &Line) -> u64 {
+    let (limit, is_heavy) =
+        (run.scenario.limit(line.key.0), run.scenario.clients[request.client].is_heavy);
+    let may_claim = |other: &Request| {
+        let claim = Span::new(other.during.from, other.during.to + CLAIM);
+        !std::ptr::eq(other, request)
+            && run.timing.may_have_waited(other)
+            && claim.overlaps(request.during)
+    };
+    let for_waiters = limit.max_wait > 0 && run.history.requests.iter().any(may_claim);
+    // Of so few places, all but one may be kept.
+    let for_others = limit.is_fair || (limit.has_priorities && is_heavy);
+    u64::from(for_waiters) + if for_others { line.terms.burst - 1 } else { 0 }
 }
 
 /// Whether Redis knows of every live holder.
@@ -45,15 +64,16 @@ fn is_settled(run: &Run<'_>, during: Span) -> bool {
 }
 
 fn was_there_room(run: &Run<'_>, request: &Request, line: &Line) {
-    if line.source == Source::Fallback && run.scenario.limit(line.key.0).fallback == Fallback::Deny
-    {
+    let limit = run.scenario.limit(line.key.0);
+    if line.source == Source::Fallback && limit.fallback == Fallback::Deny {
         return run.fail("the wrong fallback decided", request);
     }
     let (now, is_settled) = (request.during.to, is_settled(run, request.during));
     let holders = run.history.requests.iter().filter(|other| {
         let crashes = run.scenario.processes[other.process].crashes().unwrap_or(NEVER);
-        // No fault lets one process have more than all the places.
-        let counts = is_settled || other.process == request.process;
+        // No fault lets one process have more than all the places, for one client and priority.
+        let is_alike = other.client == request.client || !(limit.is_fair || limit.has_priorities);
+        let counts = is_settled || (other.process == request.process && is_alike);
         let in_flight = other.during.to..other.finished.min(crashes);
         counts && other.end == End::Admitted && in_flight.contains(&now)
     });

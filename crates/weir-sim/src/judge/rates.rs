@@ -51,16 +51,8 @@ fn budget(books: &Books<'_>, span: Span) -> f64 {
     // A reset fills the bucket. So may a loss of data, and again the restoring of a reset.
     let resets = books.resets.iter().filter(|reset| timing.effect_of(reset).from <= span.to);
     let fills = resets.count() + usize::from(timing.loss.is_some_and(|loss| loss.from <= span.to));
-    // Requests that were waiting then still go.
-    let waiting = match books.limit.max_wait {
-        0 => 0.0,
-        wait if terms.schedule.is_windowed() => {
-            (wait.div_ceil(terms.schedule.period()) * terms.tokens) as f64
-        }
-        wait => refill(books, Span::new(0, wait)),
-    };
     let usual = terms.burst as f64 + refill(books, span) + overdrafts(books, span);
-    usual + fills as f64 * (full + waiting)
+    usual + fills as f64 * full
 }
 
 /// Tokens that were taken before `from` and may have come back after it. What the fallback

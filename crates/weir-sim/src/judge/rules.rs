@@ -72,7 +72,7 @@ fn possible_rules(run: &Run<'_>, writes: &[&Operation], request: &Request) -> Ve
 }
 
 fn must_be_known(run: &Run<'_>, write: &Operation, request: &Request) -> bool {
-    let (timing, sent) = (&run.timing, request.during.from);
+    let (timing, sent) = (&run.timing, run.timing.last_try(request).from);
     if write.error.is_some() || write.during.to >= sent {
         return false;
     }

@@ -2,7 +2,10 @@
 
 use tower_weir::Source;
 
-use super::{Run, timing::TICK};
+use super::{
+    Run,
+    timing::{GRACE, TICK},
+};
 use crate::{
     history::{Answer, End, Request},
     scenario::{Feature, TIMEOUT},
@@ -44,7 +47,7 @@ pub(super) fn check(run: &Run<'_>) {
 fn longest_wait(run: &Run<'_>, request: &Request, is_prompt: bool) -> Ms {
     let scenario = run.scenario;
     let trip = if is_prompt { scenario.round_trip + TICK } else { TIMEOUT + 2 * TICK };
-    let max_wait = scenario.limits.iter().map(|limit| limit.max_wait).max().unwrap_or(0);
+    let max_wait = scenario.max_wait();
     // A bucket that looked empty is asked first, as are places that looked taken.
     let was_short = run.history.requests.iter().any(|other| {
         let is_empty = other.lines.iter().any(|line| line.remaining < 2 * scenario.cost);
@@ -54,9 +57,7 @@ fn longest_wait(run: &Run<'_>, request: &Request, is_prompt: bool) -> Ms {
     let trips = 1
         + Ms::from(may_look_empty)
         // A changed rule makes the first request after a lull ask again.
-        + Ms::from(scenario.has(Feature::Rules))
-        // A waiter asks again after its wait, for its other limits, and for each pause.
-        + if max_wait > 0 { 2 + scenario.orders.len() as Ms } else { 0 };
+        + Ms::from(scenario.has(Feature::Rules));
     // The rules' script may have to be sent first, which takes a second round trip.
     let is_after_lull = !run.history.requests.iter().any(|other| {
         let lately = Span::new(request.during.from.saturating_sub(900), request.during.from);
@@ -67,7 +68,9 @@ fn longest_wait(run: &Run<'_>, request: &Request, is_prompt: bool) -> Ms {
         true => 0,
         false => WAIT_FOR_RULES,
     };
-    trips * trip + rules + if max_wait > 0 { max_wait + TICK } else { 0 }
+    // A waiter's time starts after its first try. It may ask just before the end, and then a last time.
+    let waited = if max_wait > 0 { max_wait + GRACE + 2 * trips * trip } else { 0 };
+    trips * trip + rules + waited
 }
 
 /// A request whose tokens are due within its `max_wait` waits for them, also through a pause.
@@ -76,11 +79,28 @@ fn could_it_have_waited(run: &Run<'_>, request: &Request) {
     let (Some(line), None) = (denials.next(), denials.next()) else { return };
     let limit = run.scenario.limit(line.key.0);
     // Nobody waits out a ban.
-    if request.end != End::Denied || line.source != Source::Redis || limit.ban.is_some() {
+    if request.end != End::Denied || limit.ban.is_some() {
+        return;
+    }
+    // Another limit that was not asked may be known to be short for longer.
+    if request.lines.iter().any(|line| line.source != Source::Redis) {
         return;
     }
     // What was used under a higher rate refills at that rate, but a waiter is timed by its own.
     if run.scenario.terms_of(line.key).any(|terms| terms.tokens > line.terms.tokens) {
+        return;
+    }
+    // The wait that a client is told leaves out its process's queue, and any cost settled meanwhile.
+    let is_beside = |other: &&Request| {
+        other.process == request.process
+            && Span::new(other.during.from, other.finished).overlaps(request.during)
+    };
+    if line.terms.schedule.is_places() {
+        if request.during.length() < limit.max_wait {
+            run.fail("a request that could wait was denied", request);
+        }
+        return;
+    } else if run.history.requests.iter().filter(is_beside).count() > 1 {
         return;
     }
     let due = line.retry_after.map(|wait| request.during.length() + wait + TIMEOUT);

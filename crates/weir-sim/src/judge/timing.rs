@@ -1,13 +1,17 @@
 //! When the links were well, by when a write must have arrived, and who outlived a loss of data.
 
 use crate::{
-    history::{Call, Fate, History, Operation, Request},
+    history::{Call, End, Fate, History, Operation, Request},
     scenario::{Exit, Feature, LATEST_STRAY, Scenario, TIMEOUT},
     time::{Ms, NEVER, Span},
 };
 
 /// Promised: a call may take this much longer, both to leave and to be given up.
 pub(super) const TICK: Ms = 2;
+/// Promised: a waiter may be served this much after its `max_wait`.
+pub(super) const GRACE: Ms = 25;
+/// Promised: others leave room for a waiter for this long at most after it last asked.
+pub(super) const CLAIM: Ms = 1_250;
 /// Promised: Redis decides again this soon after it is able to.
 const RECOVERY: Ms = 2_000;
 /// To connect, learn the topology, connect again, and load a script takes this many round trips.
@@ -63,6 +67,27 @@ impl<'a> Timing<'a> {
     /// Whether Redis could decide the process's requests.
     pub(super) fn is_prompt(&self, process: usize, during: Span) -> bool {
         self.is_well(process, during) && self.round_trip(process) < TIMEOUT
+    }
+
+    /// Whether the request may have been in a queue, and so have asked more than once.
+    pub(super) fn may_have_waited(&self, request: &Request) -> bool {
+        let is_slow = request.during.length() > self.round_trip(request.process) + TICK;
+        self.scenario.max_wait() > 0
+            && (is_slow || !self.is_prompt(request.process, request.during))
+    }
+
+    /// When an admitted request made the check that admitted it.
+    pub(super) fn last_try(&self, request: &Request) -> Span {
+        let Span { from, to } = request.during;
+        // It may ask a bucket that looked empty first, and again for a changed rule. It may then
+        // sit out a round trip and 10 ms, by which it took its tokens early.
+        let longest = 6 * (self.round_trip(request.process) + TICK) + 10;
+        match request.end == End::Admitted && self.is_prompt(request.process, request.during) {
+            true if self.scenario.max_wait() > 0 => {
+                Span::new(from.max(to.saturating_sub(longest)), to)
+            }
+            _ => request.during,
+        }
     }
 
     pub(super) fn has_link_faults(&self) -> bool {

@@ -26,6 +26,10 @@ pub(crate) enum Feature {
     Places,
     /// The limit on everyone runs out.
     Crowd,
+    /// The limits on everyone are fair between the clients.
+    Shares,
+    /// The light client has a higher priority in them.
+    Priorities,
     /// Clients stick to an instance, and instances fall idle.
     UnevenTraffic,
     Replacements,
@@ -65,6 +69,12 @@ const THEMES: &[&[Feature]] = &[
     &[DataLoss, LongQuota, Bans, Resets],
     &[DataLoss, Places],
     &[Places, Faults, HangUps],
+    &[Places, Waiting, Faults],
+    &[Shares],
+    &[Shares, Faults, UnevenTraffic],
+    &[Shares, Waiting, Places, Outage],
+    &[Priorities, Waiting, Faults],
+    &[Priorities, Shares, DataLoss],
 ];
 
 /// What may be mixed into any theme. `FarAway` is slow to play, so it is added less often.
@@ -83,6 +93,8 @@ const EXTRAS: &[Feature] = &[
     Waiting,
     Places,
     Crowd,
+    Shares,
+    Priorities,
     UnevenTraffic,
     Replacements,
     Faults,

@@ -31,18 +31,20 @@ pub(super) fn add(scenario: &mut Scenario, rng: &mut Rng) {
     add_other_limits(scenario, long, rng);
     if scenario.has(Feature::Waiting) {
         let can_wait = |limit: &&mut Limit| {
-            let is_short = |terms: Terms| !terms.schedule.is_long() && !terms.schedule.is_places();
-            let may_deny = !limit.shadow && !limit.terms.is_counter;
-            is_short(limit.terms) && is_short(limit.changed) && may_deny
+            let is_short = !limit.terms.schedule.is_long() && !limit.changed.schedule.is_long();
+            is_short && !limit.shadow && !limit.terms.is_counter
         };
         let mut candidates: Vec<_> = scenario.limits.iter_mut().filter(can_wait).collect();
-        candidates.truncate(2);
-        if let Some(limit) = rng.choice(candidates) {
+        rng.shuffle(&mut candidates);
+        for limit in candidates.into_iter().take(rng.usize(1..=3)) {
             limit.max_wait = rng.u64(50..900);
         }
     }
     if scenario.has(Feature::Overdrafts) {
-        for limit in scenario.limits.iter_mut().filter(|limit| !limit.terms.schedule.is_places()) {
+        let can_overdraw = |limit: &&mut Limit| {
+            !limit.terms.schedule.is_places() && !limit.is_fair && !limit.has_priorities
+        };
+        for limit in scenario.limits.iter_mut().filter(can_overdraw) {
             limit.overdraft = scenario.cost * pick(rng, &[0, 1, 2, 2, 5, 5, 20]);
         }
     }
@@ -116,7 +118,13 @@ fn changed(terms: Terms, cost: u64, rng: &mut Rng) -> Terms {
 fn add_other_limits(scenario: &mut Scenario, long: Schedule, rng: &mut Rng) {
     let (instances, cost) = (scenario.instances as u64, scenario.cost);
     let roomy = Terms::new(100 * instances * cost, Schedule::Smooth(SECOND));
-    if scenario.has(Feature::Crowd) {
+    let (is_fair, has_priorities) =
+        (scenario.has(Feature::Shares), scenario.has(Feature::Priorities));
+    if is_fair || has_priorities {
+        let tight = Terms { burst: 6 * cost, ..Terms::new(2 * cost, Schedule::Smooth(SECOND)) };
+        let all = limit("all", Whose::Everyone, tight, rng);
+        scenario.limits.push(Limit { is_fair, has_priorities, ..all });
+    } else if scenario.has(Feature::Crowd) {
         let tight = Terms::new(2 * cost, Schedule::Smooth(SECOND));
         let tight = Terms { burst: 2 * instances * cost, ..tight };
         scenario.limits.push(limit("all", Whose::Everyone, tight, rng));
@@ -143,7 +151,8 @@ fn add_other_limits(scenario: &mut Scenario, long: Schedule, rng: &mut Rng) {
         let lease = pick(rng, &[SECOND, 3_600 * SECOND]);
         let terms = Terms::new(rng.u64(1..=4), Schedule::Places(lease));
         let fallback = pick(rng, &[Fallback::Local, Fallback::Split, Fallback::Deny]);
-        scenario.limits.push(Limit { fallback, ..limit("places", Whose::Everyone, terms, rng) });
+        let places = limit("places", Whose::Everyone, terms, rng);
+        scenario.limits.push(Limit { fallback, is_fair, has_priorities, ..places });
     }
 }
 
@@ -155,5 +164,18 @@ fn limit(name: &'static str, whose: Whose, terms: Terms, rng: &mut Rng) -> Limit
         _ => Fallback::Local,
     };
     let (max_wait, overdraft, shadow, ban) = (0, 0, false, None);
-    Limit { name, whose, terms, changed: terms, fallback, max_wait, overdraft, shadow, ban }
+    let (is_fair, has_priorities, changed) = (false, false, terms);
+    Limit {
+        name,
+        whose,
+        terms,
+        changed,
+        fallback,
+        max_wait,
+        overdraft,
+        shadow,
+        ban,
+        is_fair,
+        has_priorities,
+    }
 }

@@ -105,6 +105,9 @@ pub(crate) struct Limit {
     pub(crate) overdraft: u64,
     pub(crate) shadow: bool,
     pub(crate) ban: Option<Ban>,
+    pub(crate) is_fair: bool,
+    /// Heavy clients have the lower of two.
+    pub(crate) has_priorities: bool,
 }
 
 /// The denials that earn it may be spread over the whole run.
@@ -229,6 +232,11 @@ impl Scenario {
 
     pub(crate) fn limit(&self, name: &str) -> &Limit {
         self.limits.iter().find(|limit| limit.name == name).expect("the scenario has that limit")
+    }
+
+    /// The longest that a request may wait in queues.
+    pub(crate) fn max_wait(&self) -> Ms {
+        self.limits.iter().map(|limit| limit.max_wait).max().unwrap_or(0)
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
