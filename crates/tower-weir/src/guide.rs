@@ -57,7 +57,7 @@
 //! |---|---|
 //! | take tokens, or be denied | [`Limiter::check`] |
 //! | take from several buckets, or from none | [`Limiter::check_all`] |
-//! | wait for tokens | [`Limiter::acquire`] |
+//! | wait for tokens or a place | [`Limiter::acquire`] |
 //! | take an estimate, and put it right later | [`Limiter::reservation`] |
 //! | take tokens whether or not they are there | [`Limiter::charge`] |
 //! | undo a check, or a part of one | [`Limiter::refund`], [`Limiter::give_back`] |

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower_weir::{Bucket, Check, Identity, Limiter, Quota, Source};
 use weir_testkit::{Cluster, Links, Served, Server, Traffic, in_three_tries};
 
@@ -223,4 +223,23 @@ async fn damaged_shares_stop_no_request() {
         let verdict = limiter.check_all(fair(&shared, "ada")).await;
         assert!(verdict.is_allowed() && verdict.decisions()[0].source() == Source::Redis);
     }
+}
+
+#[tokio::test]
+async fn a_flood_of_shared_places_hardly_reaches_redis_and_gets_one_that_is_freed() {
+    let server = Server::start();
+    let (one, other) = (ready(patient(server.url())).await, ready(patient(server.url())).await);
+    let shared = global("all", Quota::concurrent(1));
+    let (place, mut asked) = (other.check_all(fair(&shared, "ada")).await, 0);
+    let started = Instant::now();
+    for _ in 0..1_000 {
+        let verdict = one.check_all(fair(&shared, "noisy")).await;
+        asked += u128::from(verdict.decisions()[0].source() == Source::Redis);
+        sleep(ms(1)).await;
+    }
+    assert!(asked < 100 + started.elapsed().as_millis() / 100, "{asked}");
+    drop(place);
+    other.flush(PATIENT).await.unwrap();
+    sleep(ms(100)).await;
+    assert!(one.check_all(fair(&shared, "noisy")).await.is_allowed());
 }

@@ -89,6 +89,9 @@ fn known_refusal(
 ) -> Option<Level> {
     let turn = attempt.check.turn().filter(|turn| turn.has_floors() && !turn.has_waited())?;
     let (kept, op) = (core.shares.refusals.kept(attempt.id(), &turn, now)?, attempt.check.op());
+    if attempt.is_for_a_place() {
+        return (op.cost > 0).then(|| Level::empty(&op.quota, now));
+    }
     let level = Level { kept, ..redis.outbox().level(attempt.id(), &op.quota, now) };
     let arrives = level.at + redis.cache().round_trip(attempt.id());
     (op.cost > 0 && !op.fits(&level.refilled(&op.quota, arrives))).then_some(level)

@@ -95,6 +95,9 @@ impl Place {
                     admitted,
                     now,
                 );
+                if let Some(turn) = check.turn().filter(Turn::has_floors) {
+                    core.shares.refusals.note_place(self.bucket, &turn, admitted, now);
+                }
                 Ok(Outcome::of(check, Source::Redis, 1, levels[0], admitted))
             }
             Delivery::NotRun(error) | Delivery::Lost(error) => Err(error),

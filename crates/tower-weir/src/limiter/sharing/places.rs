@@ -22,8 +22,8 @@ use crate::{
 const CONTESTED: Micros = Micros::SECOND.times(10);
 /// The top stays with its priority for this long after an admission.
 const TOP_TRUSTED: Micros = Micros::SECOND;
-/// In places. The pressure fades by e in the time for which places are contested.
-const PRESSURE_OF_A_REFUSAL: f64 = 2.0;
+/// A flood's first moments refuse many, and must not leave places idle for long.
+const BETWEEN_PRESSURES: Micros = Micros::SECOND;
 const LEAST_TRUSTED: Micros = Micros::MILLISECOND.times(250);
 /// A client is lighter than the top if it is below this part of it.
 const LIGHTER: f64 = 0.75;
@@ -37,6 +37,7 @@ struct Contest {
     top_tier: u8,
     top_until: Timestamp,
     contested_until: Timestamp,
+    /// In places, at `pressed_at`. It fades by e in the time for which places are contested.
     pressure: f64,
     pressed_at: Timestamp,
     /// The lightest client that has been refused, and its usage.
@@ -111,8 +112,8 @@ impl Contest {
         let (turn, usage) = (&bid.turn, bid.usage());
         let is_refused = !is_admitted && !turn.may_wait;
         self.expires = now + Micros::MINUTE;
-        if is_refused && turn.tier < turn.last_tier {
-            let pressure = self.pressure(now) + PRESSURE_OF_A_REFUSAL;
+        if is_refused && turn.tier < turn.last_tier && now >= self.pressed_at + BETWEEN_PRESSURES {
+            let pressure = self.pressure(now) + (bid.places as f64 / 50.0).max(2.0);
             (self.pressure, self.pressed_at) = (pressure.min(bid.places as f64 / 2.0), now);
         }
         let is_another_tier = turn.tier != self.top_tier;

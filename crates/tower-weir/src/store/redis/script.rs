@@ -6,7 +6,8 @@
 //!
 //! - with `NUMBERED`, the number and the deadline;
 //! - with `IN_TURN`, since when it has waited (8), how early it may be (4), its client (4) and
-//!   weight (2), its tier (1) and the last one (1), and whether it claims (1) and adapts (1);
+//!   weight (2), its tier (1) and the last one (1), whether it claims (1), and bits for whether it
+//!   adapts and may wait (1);
 //! - the action's own arguments;
 //! - with `CALENDAR`, its months (1); the anchor's month number (2), day of the month (1) and days
 //!   from the epoch (2); where in the input the zone's spans are (4) and how many (2); and how many

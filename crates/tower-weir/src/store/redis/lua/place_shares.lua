@@ -4,7 +4,7 @@
 -- As in shares.lua, these keys are not among KEYS.
 
 local STATE, STATE_BYTES, STATE_KEPT_MS = '>dddddddddddddd', 112, '60000'
-local CONTESTED, TOP_TRUSTED, LEAST_TRUSTED = 10e6, 1e6, 250e3
+local CONTESTED, TOP_TRUSTED, LEAST_TRUSTED, BETWEEN_PRESSURES = 10e6, 1e6, 250e3, 1e6
 
 local function read_state(key)
   local value, state, claim = redis.pcall('MGET', key .. ':state')[1], {}, { tokens = 1 }
@@ -54,8 +54,8 @@ end
 -- Notes that a request got a place, which leaves `free` ones, or did not.
 local function note_request(state, turn, places, free, is_admitted)
   local is_refused = not is_admitted and not turn.may_wait
-  if is_refused and turn.tier < turn.last_tier then
-    state.pressure, state.pressed_at = min(pressure(state, places) + 2, places / 2), now
+  if is_refused and turn.tier < turn.last_tier and not is_within(BETWEEN_PRESSURES, state.pressed_at) then
+    state.pressure, state.pressed_at = min(pressure(state, places) + max(places / 50, 2), places / 2), now
   end
   if turn.client == 0 then return end
   if is_admitted and turn.tier ~= state.top_tier
