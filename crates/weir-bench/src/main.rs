@@ -12,6 +12,8 @@ mod overdraft;
 mod plain;
 mod report;
 mod running;
+mod share_cost;
+mod sharing;
 mod store;
 mod weir;
 
@@ -69,6 +71,8 @@ enum Work {
     Envoy,
     Memory,
     Freeze,
+    Sharing,
+    ShareCost,
 }
 
 /// How long to measure.
@@ -117,6 +121,8 @@ async fn main() -> Result<()> {
             Work::Saturation => gateway::saturated(plan, &mut report),
             Work::Envoy => envoy::against_nothing(plan, &mut report).await,
             Work::Memory => memory::measure(&mut report).await,
+            Work::Sharing => sharing::measure(plan, &mut report).await,
+            Work::ShareCost => share_cost::measure(plan, &mut report).await,
             Work::Freeze => freeze::measure(plan, &mut report).await,
         }
         .inspect_err(|_| print!("{report}"))?;
