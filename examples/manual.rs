@@ -22,3 +22,6 @@ mod tower_governor {}
 
 #[doc = include_str!("../docs/incidents.md")]
 mod incidents {}
+
+#[doc = include_str!("../docs/protecting.md")]
+mod protecting {}
