@@ -15,7 +15,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{CallError, VendorLimit, VendorResponse, response};
-use crate::Limiter;
+use crate::{Limiter, Places};
 
 /// Makes a client's calls, of the type `R`, wait for a vendor's limits. The [module](super) has an example.
 ///
@@ -76,9 +76,9 @@ where
     S: Service<R, Response: VendorResponse + Send, Future: Send> + Clone + Send + 'static,
     R: Send + 'static,
 {
-    type Response = S::Response;
+    type Response = <S::Response as VendorResponse>::Holding;
     type Error = CallError<S::Error>;
-    type Future = BoxFuture<'static, Result<S::Response, Self::Error>>;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         Poll::Ready(Ok(()))
@@ -89,7 +89,7 @@ where
         let checks: Vec<_> =
             layer.limits.iter().map(|it| it.check(&call).max_wait(layer.max_wait)).collect();
         Box::pin(async move {
-            let verdict = layer.limiter.check_all(checks).await;
+            let mut verdict = layer.limiter.check_all(checks).await;
             if !verdict.is_allowed() {
                 return Err(CallError::Denied(Box::new(verdict)));
             }
@@ -97,8 +97,9 @@ where
             let sent = Instant::now();
             let mut response = inner.call(call).await.map_err(CallError::Client)?;
             layer.heed(&response, sent.elapsed()).await;
+            let places = Places::of(&mut verdict);
             response.extensions_mut().insert(Arc::new(verdict));
-            Ok(response)
+            Ok(response.holding(places))
         })
     }
 }

@@ -7,6 +7,8 @@ use http::{
     header::{AsHeaderName, DATE, RETRY_AFTER},
 };
 
+use crate::{Places, ResponseBody};
+
 /// For a 429 that does not say.
 const USUAL_PAUSE: Duration = Duration::from_secs(1);
 /// So that one wrong header cannot stop a fleet for days. If it was right, the next call is told again.
@@ -14,6 +16,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3_600);
 
 /// The response of a client that a [`ClientLayer`](super::ClientLayer) can wrap.
 pub trait VendorResponse {
+    /// What the caller gets.
+    type Holding;
+
+    /// Keeps the call's `places` until the body has ended.
+    fn holding(self, places: Places) -> Self::Holding;
+
     /// Its status and its headers.
     fn head(&self) -> (StatusCode, &HeaderMap);
 
@@ -22,6 +30,12 @@ pub trait VendorResponse {
 }
 
 impl<B> VendorResponse for http::Response<B> {
+    type Holding = http::Response<ResponseBody<B>>;
+
+    fn holding(self, places: Places) -> Self::Holding {
+        self.map(|body| ResponseBody::holding(body, places))
+    }
+
     fn head(&self) -> (StatusCode, &HeaderMap) {
         (self.status(), self.headers())
     }
@@ -33,6 +47,23 @@ impl<B> VendorResponse for http::Response<B> {
 
 #[cfg(feature = "reqwest-013")]
 impl VendorResponse for reqwest::Response {
+    type Holding = Self;
+
+    fn holding(self, places: Places) -> Self {
+        use reqwest::ResponseBuilderExt;
+
+        if places.is_empty() {
+            return self;
+        }
+        // On the way back, the URL is read from an extension that only a builder can set.
+        let mut with_url = http::Response::builder().url(self.url().clone());
+        let mut response = http::Response::from(self).holding(places).map(reqwest::Body::wrap);
+        response
+            .extensions_mut()
+            .extend(with_url.extensions_mut().map(std::mem::take).unwrap_or_default());
+        response.into()
+    }
+
     fn head(&self) -> (StatusCode, &HeaderMap) {
         (self.status(), self.headers())
     }

@@ -17,7 +17,7 @@ pub struct VendorLimit<R> {
 }
 
 impl<R> VendorLimit<R> {
-    /// Each call takes one token, or a place until its response is dropped.
+    /// Each call takes one token, or a place until its response's body has ended.
     pub fn new(bucket: Bucket) -> Self {
         Self { bucket, cost: None, remaining_header: None }
     }

@@ -9,10 +9,11 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::places::Held;
+use super::places::{Held, Places};
 
 pin_project! {
-    /// The body of a [`RateLimitService`](crate::RateLimitService)'s response.
+    /// The body of a [`RateLimitService`](crate::RateLimitService)'s response, or of a hyper client's behind a
+    /// [`ClientLayer`](crate::client::ClientLayer).
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
@@ -32,6 +33,11 @@ pin_project! {
 impl<B> ResponseBody<B> {
     pub(super) fn inner(body: B, places: Option<Held>) -> Self {
         Self { kind: Kind::Inner { body, places } }
+    }
+
+    /// With one layer's `places`.
+    pub(crate) fn holding(body: B, mut places: Places) -> Self {
+        Self::inner(body, places.0.pop())
     }
 
     pub(super) fn own(bytes: Bytes) -> Self {

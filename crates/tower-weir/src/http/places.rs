@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::limiter::Place;
+use crate::{Verdict, limiter::Place};
 
 /// Those that one layer gave. They are free once the last clone is dropped.
 #[derive(Clone)]
@@ -28,6 +28,20 @@ pub(super) struct Held(pub(super) Arc<Vec<Place>>);
 #[derive(Clone, Debug)]
 #[must_use = "it keeps the places only until it is dropped"]
 pub struct Places(pub(super) Vec<Held>);
+
+impl Places {
+    /// Takes them out of a `verdict`.
+    pub(crate) fn of(verdict: &mut Verdict) -> Self {
+        let places: Vec<_> =
+            verdict.0.iter_mut().filter_map(|it| Some(*it.take_place()?)).collect();
+        Self(Vec::from_iter((!places.is_empty()).then(|| Held(Arc::new(places)))))
+    }
+
+    #[cfg(feature = "reqwest-013")]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 impl fmt::Debug for Held {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

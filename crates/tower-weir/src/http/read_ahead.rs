@@ -15,20 +15,24 @@ use axum::body::Body as AxumBody;
 use bytes::Bytes;
 use http::{Version, header::EXPECT, request::Parts};
 use http_body::{Body, Frame, SizeHint};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// No more is read once this much has been.
 const MOST_BYTES: u64 = 64 << 10;
 /// So that a body in tiny chunks is bounded too.
 const MOST_FRAMES: usize = 256;
 
+/// Bounds all of this process's. A further body is left unread.
+static ROOM: Semaphore = Semaphore::const_new(2_048);
+
 type Polled = Option<Result<Frame<Bytes>, axum::Error>>;
 
 /// What has been read, and then the rest.
-#[derive(Default)]
 pub(super) struct ReadAhead {
     read: VecDeque<Polled>,
     bytes: u64,
     rest: AxumBody,
+    _room: SemaphorePermit<'static>,
 }
 
 impl ReadAhead {
@@ -36,7 +40,8 @@ impl ReadAhead {
     pub(super) fn of(request: &Parts, body: &mut dyn Any) -> Option<Box<Self>> {
         let body = body.downcast_mut::<AxumBody>().filter(|body| !body.is_end_stream())?;
         let helps = request.version < Version::HTTP_2 && !request.headers.contains_key(EXPECT);
-        helps.then(|| Box::new(Self { rest: mem::take(body), ..Self::default() }))
+        let _room = helps.then(|| ROOM.try_acquire().ok())??;
+        Some(Box::new(Self { read: VecDeque::new(), bytes: 0, rest: mem::take(body), _room }))
     }
 
     pub(super) fn fill(&mut self, cx: &mut Context<'_>) {

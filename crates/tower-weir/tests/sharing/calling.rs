@@ -4,10 +4,12 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use http::{Request, Response};
+use http_body_util::BodyExt;
+use reqwest::ResponseBuilderExt;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::{
-    Bucket, Limiter, Quota, Verdict,
+    Bucket, Limiter, Quota, ResponseBody, Verdict,
     client::{CallError, ClientLayer, VendorLimit},
 };
 use weir_testkit::{Cluster, Links};
@@ -25,7 +27,7 @@ async fn call(
     tokens: &Bucket,
     cost: u64,
     (status, header): (u16, (&'static str, &'static str)),
-) -> Result<Response<()>, CallError<Infallible>> {
+) -> Result<Response<ResponseBody<()>>, CallError<Infallible>> {
     let vendor = service_fn(move |_| async move {
         Ok(Response::builder().status(status).header(header.0, header.1).body(()).unwrap())
     });
@@ -125,4 +127,23 @@ async fn what_remains_holds_through_an_outage_and_reaches_redis_after_it() {
     mend(&links, &limiter).await;
     limiter.flush(PATIENT).await.unwrap();
     assert_eq!(admitted(&limiter, &tokens, 5).await, 1);
+}
+
+#[tokio::test]
+async fn a_call_holds_its_place_until_its_body_has_been_read() {
+    let vendor = service_fn(async |call: reqwest::Request| {
+        let response = Response::builder().url(call.url().clone()).body("an answer");
+        response.map(reqwest::Response::from)
+    });
+    let client = ClientLayer::new(Limiter::in_memory(), Duration::ZERO)
+        .limit(VendorLimit::new(global("streams", Quota::concurrent(1))))
+        .layer(vendor);
+    let url: reqwest::Url = "https://vendor.example/v1".parse().unwrap();
+    let call = || client.clone().oneshot(reqwest::Request::new(http::Method::GET, url.clone()));
+    let response = call().await.unwrap();
+    assert_eq!(response.url(), &url);
+    let mut body = reqwest::Body::from(response);
+    assert!(matches!(call().await, Err(CallError::Denied(_))));
+    assert_eq!((&mut body).collect().await.unwrap().to_bytes(), "an answer");
+    call().await.unwrap();
 }
