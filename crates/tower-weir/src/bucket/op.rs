@@ -22,6 +22,8 @@ pub(crate) enum Action {
     Resume,
     /// Clears every count, and ends a pause.
     Reset,
+    /// Adds so many tokens to a client's usage of a fair bucket, and leaves the level alone.
+    Recount { turn: Turn, tokens: i64 },
     /// For a quota of places, whose used count is that of the leases that have not run out.
     /// A take of nothing looks at them and a reset ends them all, as for tokens.
     Place { holder: u64, step: Move, turn: Option<Turn> },

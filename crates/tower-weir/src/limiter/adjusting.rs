@@ -58,7 +58,10 @@ impl Limiter {
             return;
         }
         let (core, check) = (&self.core, Check { cost, ..check.clone() });
-        core.backend.refund(core.client(&check.bucket), &check, outcome, core.clock.now());
+        let (client, now) = (core.client(&check.bucket), core.clock.now());
+        core.backend.refund(client, &check, outcome, now);
+        let of = (client.bucket(&check.bucket.name), &check);
+        core.shares.usage.recount(&core.backend, of, outcome, -(cost as i64), now);
     }
 
     /// Gives `tokens` back to a bucket, whoever took them, without waiting. It stops at a full

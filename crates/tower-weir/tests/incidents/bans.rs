@@ -134,7 +134,11 @@ async fn every_key_of_a_ban_expires() {
     assert!(!server.query::<Vec<String>>(&["KEYS", "*:api~denials"]).is_empty());
     for key in server.query::<Vec<String>>(&["KEYS", "*"]) {
         let lives: i64 = server.query(&["TTL", &key]);
-        let longest = if key.ends_with("~fingerprints") { 35 * 24 * HOUR } else { BAN + HOUR };
+        let longest = match () {
+            () if key.ends_with("~fingerprints") => 35 * 24 * HOUR,
+            () if key.ends_with("~probe~2") => 24 * HOUR,
+            () => BAN + HOUR,
+        };
         assert!(lives != -1 && lives <= longest.as_secs() as i64, "{key}: {lives}");
     }
 }

@@ -148,7 +148,7 @@ async fn unused_tokens_go_back_though_others_have_queued() {
     let first = limiter.acquire(&tokens, 100, ms(60_000)).await;
     let settle = async {
         limiter.reservation(&first).set_cost(10);
-        assert_eq!(used(&limiter, &tokens).await, 60);
+        assert_eq!(used(&limiter, &tokens).await, 10);
     };
     let (second, ()) = tokio::join!(biased; limiter.acquire(&tokens, 50, ms(60_000)), settle);
     assert!(second.is_allowed());

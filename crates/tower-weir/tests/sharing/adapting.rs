@@ -20,7 +20,7 @@ use tokio::{
 };
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::{Check, Limit, Limiter, Quota, RateLimitLayer, key};
-use weir_testkit::{Cluster, Links, Traffic, in_three_tries};
+use weir_testkit::{Cluster, Links, Server, Traffic, in_three_tries};
 
 use crate::{
     stores::{Store, on_both_stores},
@@ -166,4 +166,18 @@ async fn the_fallback_keeps_the_ceiling_and_goes_on_adapting() {
         answer(&layer(&limiter), 30, 200, ms(1)).await;
     }
     assert!(answer(&layer(&limiter), 30, 500, ms(10)).await > 10);
+}
+
+#[tokio::test]
+async fn a_ceiling_at_its_min_is_kept_for_as_long_as_requests_come() {
+    let server = Server::start();
+    let limiter = ready(patient(server.url())).await;
+    for _ in 0..5 {
+        answer(&layer(&limiter), 30, 503, ms(10)).await;
+    }
+    assert_eq!(ceiling(&limiter).await, 3);
+    let key = server.query::<Vec<String>>(&["KEYS", "*:state"]).remove(0);
+    server.query::<()>(&["EXPIRE", &key, "20"]);
+    answer(&layer(&limiter), 1, 503, ms(10)).await;
+    assert!(server.query::<i64>(&["TTL", &key]) > 20);
 }

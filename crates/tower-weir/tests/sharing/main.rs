@@ -5,6 +5,7 @@
 mod adapting;
 mod calling;
 mod classes;
+mod queues;
 mod shares;
 #[path = "../deciding/stores.rs"]
 mod stores;

@@ -18,6 +18,7 @@ on_both_stores!(
     a_client_alone_gets_the_whole_limit,
     a_higher_priority_passes_beside_ever_new_keys,
     a_queue_serves_by_priority_and_weight,
+    a_share_goes_by_the_true_cost,
 );
 
 /// What each quota lets through in a second.
@@ -242,4 +243,17 @@ async fn a_flood_of_shared_places_hardly_reaches_redis_and_gets_one_that_is_free
     other.flush(PATIENT).await.unwrap();
     sleep(ms(100)).await;
     assert!(one.check_all(fair(&shared, "noisy")).await.is_allowed());
+}
+
+async fn a_share_goes_by_the_true_cost(store: &Store) {
+    let ([limiter], shared) = (store.fleet().await, global("all", stock(1_000)));
+    for (client, estimate, true_cost) in [("modest", 300, 1), ("greedy", 1, 750)] {
+        let check = Check::new(shared.clone(), estimate).fair_by(Identity::new(client));
+        let verdict = limiter.check_all([check]).await;
+        limiter.reservation(&verdict.decisions()[0]).set_cost(true_cost);
+        limiter.flush(PATIENT).await.unwrap();
+    }
+    assert!(!limiter.check_all(fair(&shared, "greedy")).await.is_allowed());
+    let modest = Check::new(shared.clone(), 240).fair_by(Identity::new("modest"));
+    assert!(limiter.check_all([modest]).await.is_allowed());
 }

@@ -43,10 +43,9 @@ pub(crate) enum Grouping {
 impl Attempt {
     #[inline]
     pub(crate) fn new(check: Check, client: ClientId) -> Self {
-        // A waiter asks for a place again and again, and must not take its other limits' tokens each time.
-        let polls =
-            check.turn().is_some_and(|turn| turn.claims) && check.bucket.quota.is_concurrent();
-        let state = State::Open(if polls { Grouping::First } else { Grouping::Any });
+        // A waiter may ask again and again, and must not take its other limits' tokens each time.
+        let is_awaited = check.turn().is_some_and(|turn| turn.claims);
+        let state = State::Open(if is_awaited { Grouping::First } else { Grouping::Any });
         Self {
             check,
             client,

@@ -103,7 +103,7 @@ pub(super) fn deny_queued(core: &Core, attempts: &mut [Attempt], now: Timestamp)
     for index in 0..attempts.len() {
         let Attempt { check, client, .. } = &attempts[index];
         let (id, takes) = (attempts[index].id(), check.cost > 0 && !check.shadow);
-        if !core.queues.may_have(id) || !takes || !attempts[index].is_open() {
+        if !core.queues.may_have(&check.bucket.name, id) || !takes || !attempts[index].is_open() {
             continue;
         }
         let ahead = core.queues.must_leave(id, &standing::of(core, attempts, index));

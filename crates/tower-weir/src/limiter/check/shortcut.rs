@@ -36,7 +36,8 @@ pub(super) enum Way {
 #[inline(always)]
 pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision, Undecided> {
     let now = core.clock.now();
-    let is_plain = !(check.may_wait() || check.never_fits() || check.bucket.quota.is_concurrent())
+    let is_plain = check.max_wait.0 == 0
+        && !(check.never_fits() || check.bucket.quota.is_concurrent())
         && check.ban_at_stake().is_none()
         && check.terms.is_none()
         && core.records.rulebook.is_silent_on(&check.bucket.name, now);
@@ -44,7 +45,7 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
         return ControlFlow::Continue(Undecided { check, way: Way::Screen });
     }
     let client = core.client(&check.bucket);
-    if core.queues.may_have(client.bucket(&check.bucket.name)) {
+    if core.queues.may_have(&check.bucket.name, client.bucket(&check.bucket.name)) {
         return ControlFlow::Continue(Undecided { check, way: Way::Screen });
     }
     if let Some(redis) = core.backend.redis()

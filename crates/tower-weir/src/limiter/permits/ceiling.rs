@@ -15,7 +15,7 @@ use crate::{
     store::{BucketId, Record, Table},
 };
 
-/// A ceiling that nothing has moved for this long is back at the quota. `place_shares.lua` has the same.
+/// A ceiling that no request has met for this long is back at the quota. `place_shares.lua` has the same.
 const KEPT: Micros = Micros::MINUTE;
 const BELOW_THE_TARGET: f64 = 0.9;
 const AFTER_AN_OVERLOAD: f64 = 0.75;
@@ -67,7 +67,11 @@ impl Ceilings {
 
     /// How many of the `most` places are open, as far as this process knows.
     pub(crate) fn open(&self, bucket: BucketId, most: u64, now: Timestamp) -> u64 {
-        self.0.read(bucket, |known| known.at(most, now) as u64).unwrap_or(most)
+        let open = self.0.read(bucket, |known| known.at(most, now) as u64).unwrap_or(most);
+        if open < most {
+            self.change(bucket, now, |known| known.expires = now + KEPT);
+        }
+        open
     }
 
     pub(super) fn note(&self, bucket: BucketId, thousandths: u32, now: Timestamp) {

@@ -9,13 +9,15 @@ pub(super) mod places;
 mod refusals;
 mod setting;
 pub(super) mod terms;
-mod usage;
+pub(super) mod usage;
+
+use std::sync::Arc;
 
 use self::{places::PlaceShares, refusals::Refusals, usage::Usage};
 
 /// Each part holds `local_capacity` records at most.
 pub(crate) struct Shares {
-    pub(crate) usage: Usage,
+    pub(crate) usage: Arc<Usage>,
     pub(crate) places: PlaceShares,
     pub(crate) refusals: Refusals,
 }
@@ -23,7 +25,7 @@ pub(crate) struct Shares {
 impl Shares {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
-            usage: Usage::new(capacity),
+            usage: Arc::new(Usage::new(capacity)),
             places: PlaceShares::new(capacity),
             refusals: Refusals::new(capacity),
         }

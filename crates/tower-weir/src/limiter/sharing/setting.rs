@@ -103,7 +103,13 @@ impl Check {
     /// `None` if its take is like any other.
     #[inline]
     pub(crate) fn turn(&self) -> Option<Turn> {
-        self.terms.as_ref().map(|terms| terms.turn).filter(|turn| *turn != Turn::default())
+        let turn = self.terms.as_ref().map(|terms| terms.turn);
+        if self.shadow && self.max_wait > Micros::ZERO {
+            // It does not wait, so it takes the tokens that it would have waited for.
+            let early = self.max_wait.0.try_into().unwrap_or(u32::MAX);
+            return Some(Turn { early, ..turn.unwrap_or_default() });
+        }
+        turn.filter(|turn| *turn != Turn::default())
     }
 
     /// Whether its request has been in a queue.

@@ -6,9 +6,10 @@
 //! usage is near the *top*: that of the heaviest one that is still being admitted.
 
 use crate::{
-    Check,
-    bucket::{Micros, Quota, Timestamp, Turn},
-    store::{BucketId, Record, Table},
+    Check, Source,
+    bucket::{Action, Micros, Op, Quota, Timestamp, Turn},
+    limiter::{backend::Backend, check::outcome::Outcome},
+    store::{BucketId, Group, Record, Table},
 };
 
 const SHORTEST_MEMORY: Micros = Micros::SECOND.times(5);
@@ -69,12 +70,42 @@ impl Usage {
     #[inline]
     pub(crate) fn record(&self, bucket: BucketId, check: &Check, now: Timestamp) {
         let Some(turn) = fair_turn(check) else { return };
+        self.add(bucket, (&turn, &check.bucket.quota), check.cost as f64, 1.0, now);
+    }
 
-        let (memory, added) =
-            (memory(&check.bucket.quota), check.cost as f64 / f64::from(turn.weight.max(1)));
-        let own = self.change(bucket.part(turn.client, 0), memory, now, |own| own + added);
+    /// Puts the usage right for a check with this `outcome`, whose cost has changed by so many `tokens`.
+    pub(crate) fn recount(
+        &self,
+        backend: &Backend,
+        (bucket, check): (BucketId, &Check),
+        outcome: &Outcome,
+        tokens: i64,
+        now: Timestamp,
+    ) {
+        let Some(turn) = fair_turn(check).filter(|_| tokens != 0) else { return };
+        if let Some(redis) = backend.redis().filter(|_| outcome.source == Source::Redis) {
+            // A share is no count, so one that is lost is not sent again.
+            let op = Op::new(check.bucket.quota, Action::Recount { turn, tokens }, 1);
+            let (digest, name) = (redis.digest(&check.bucket), check.bucket.name.clone());
+            redis.submit_patiently(vec![Group::of_one(digest, None, name, op)]);
+        } else {
+            self.add(bucket, (&turn, &check.bucket.quota), tokens as f64, 0.0, now);
+        }
+    }
+
+    fn add(
+        &self,
+        bucket: BucketId,
+        (turn, quota): (&Turn, &Quota),
+        tokens: f64,
+        admissions: f64,
+        now: Timestamp,
+    ) {
+        let (memory, added) = (memory(quota), tokens / f64::from(turn.weight.max(1)));
+        let own =
+            self.change(bucket.part(turn.client, 0), memory, now, |own| (own + added).max(0.0));
         self.change(bucket.part(TOP, 0), memory, now, |top| {
-            own.max(top * (-1.0 / TOP_LASTS).exp())
+            own.max(top * (-admissions / TOP_LASTS).exp())
         });
     }
 

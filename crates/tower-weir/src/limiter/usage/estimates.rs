@@ -16,6 +16,7 @@ use crate::{
         backend::Backend,
         check::{input::Check, outcome::Outcome},
         outbox::queue::Urgency,
+        sharing::usage::Usage,
     },
     store::ClientId,
 };
@@ -53,6 +54,8 @@ pub(crate) struct Estimate {
     pub(crate) check: Check,
     pub(crate) outcome: Outcome,
     pub(crate) taken: Arc<Taken>,
+    /// If its check shares its bucket.
+    pub(crate) usage: Option<Arc<Usage>>,
     /// On the process's clock.
     pub(crate) opened: Timestamp,
     /// The last that was set.
@@ -71,6 +74,10 @@ impl Estimate {
         let cost = if is_too_late { cost.max(self.taken.get().min(self.check.cost)) } else { cost };
         let Some(taken) = self.taken.replace(cost) else { return };
         let bucket = &self.check.bucket;
+        if let Some(usage) = &self.usage {
+            let of = (self.client.bucket(&bucket.name), &self.check);
+            usage.recount(backend, of, &self.outcome, cost as i64 - taken as i64, now);
+        }
         let returnable = taken.min(self.check.cost);
         if cost > taken {
             backend.charge(self.client, bucket, cost - taken, Urgency::Now, now);

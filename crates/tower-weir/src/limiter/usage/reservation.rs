@@ -49,6 +49,7 @@ impl Limiter {
                 check: check.clone(),
                 outcome: *outcome,
                 taken: taken.clone(),
+                usage: check.terms.is_some().then(|| self.core.shares.usage.clone()),
                 opened: self.core.clock.now(),
                 true_cost: None.into(),
             })

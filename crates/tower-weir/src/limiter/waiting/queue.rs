@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::{
     bucket::Timestamp,
-    store::{BucketId, ClientId, Prehashed},
+    store::{BucketId, ClientId, Name, Prehashed},
 };
 
 const HINTS: usize = 256;
@@ -34,12 +34,16 @@ pub(crate) struct Standing {
     pub(super) is_fair: bool,
     /// Once it has waited, its place in the order of arrival.
     pub(super) number: Option<u64>,
+    /// It is this queue that has called it.
+    pub(super) has_its_turn: bool,
 }
 
 /// Each waiter has a pass of the room, which bounds all of this.
 pub(crate) struct Queues {
     /// How many queues there are for each part of the buckets, so that most checks need no lock.
     hints: [AtomicU32; HINTS],
+    /// The same of the seats for each part of the limits, so that one limit's waiters slow no other.
+    seats: [AtomicU32; HINTS],
     all: Mutex<HashMap<BucketId, Queue, Prehashed>>,
 }
 
@@ -76,17 +80,28 @@ struct Lane {
 pub(super) struct Entry {
     pub(super) cost: u64,
     pub(super) weight: u16,
+    /// Its client is light, and it has asked a store that keeps no claims.
+    pub(super) claims_here: bool,
     pub(super) wake: Arc<Notify>,
 }
 
 impl Queues {
     pub(crate) fn new() -> Self {
-        Self { hints: [const { AtomicU32::new(0) }; HINTS], all: Mutex::default() }
+        Self {
+            hints: [const { AtomicU32::new(0) }; HINTS],
+            seats: [const { AtomicU32::new(0) }; HINTS],
+            all: Mutex::default(),
+        }
     }
 
     #[inline]
-    pub(crate) fn may_have(&self, id: BucketId) -> bool {
-        self.hint(id).load(Relaxed) > 0
+    pub(crate) fn may_have(&self, limit: &Name, id: BucketId) -> bool {
+        self.seats_of(limit).load(Relaxed) > 0 && self.hint(id).load(Relaxed) > 0
+    }
+
+    #[inline]
+    pub(super) fn seats_of(&self, limit: &Name) -> &AtomicU32 {
+        &self.seats[limit.stored_hash() as usize % HINTS]
     }
 
     /// The tokens that a check must leave for those that are waiting.
@@ -94,23 +109,22 @@ impl Queues {
         let all = self.all.lock();
         let Some(queue) = all.get(&id) else { return 0 };
         let has_a_lane = |tier: &Tier| tier.lanes.contains_key(&standing.client);
-        match standing.number {
-            // It has had its turn, and yields only to one that has been waiting for longer.
-            Some(number) => match queue.first() {
-                Some((tier, first, entry))
-                    if !standing.is_fair && (tier, first) < (standing.tier, number) =>
-                {
-                    entry.cost
-                }
-                _ => 0,
-            },
+        let Some((tier, first, entry)) = queue.first() else {
+            return if standing.number.is_some() || standing.is_fair { 0 } else { queue.asking };
+        };
+        let goes_before = match standing.number {
+            Some(_) if standing.is_fair => false,
+            Some(_) if standing.has_its_turn => tier < standing.tier,
+            // It comes from another queue, or its time is up.
+            Some(number) => (tier, first) < (standing.tier, number),
             None if standing.is_fair
                 && !queue.tiers.get(&standing.tier).is_some_and(has_a_lane) =>
             {
-                0
+                entry.claims_here && tier <= standing.tier
             }
-            None => queue.ahead_of(standing),
-        }
+            None => return queue.ahead_of(standing),
+        };
+        if goes_before { entry.cost } else { 0 }
     }
 
     /// The tokens that would be served before a request that joins the queue now.
@@ -119,7 +133,7 @@ impl Queues {
     }
 
     pub(crate) fn note_free_place(&self, id: BucketId) {
-        if self.may_have(id) {
+        if self.hint(id).load(Relaxed) > 0 {
             self.change(id, |queue| queue.free += 1);
         }
     }

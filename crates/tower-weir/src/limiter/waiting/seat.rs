@@ -1,6 +1,6 @@
 //! One request in one bucket's queue, and when it is to ask.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::{sync::Notify, time::sleep};
 
@@ -66,6 +66,7 @@ pub(super) enum Call {
 impl<'a> Seat<'a> {
     /// For a request that this `attempt` has denied.
     pub(super) fn new(core: &'a Core, attempt: &Attempt, standing: Standing, number: u64) -> Self {
+        core.queues.seats_of(&attempt.check.bucket.name).fetch_add(1, Relaxed);
         Self {
             core,
             attempt: Attempt::new(attempt.check.clone(), attempt.client),
@@ -87,7 +88,7 @@ impl<'a> Seat<'a> {
     pub(super) fn sit(&mut self, attempt: &Attempt, now: Timestamp) {
         let Some(outcome) = attempt.outcome() else { return };
         let (check, op) = (&attempt.check, attempt.check.op_on_share(outcome.share));
-        self.attempt.check = check.clone();
+        let asked_for = std::mem::replace(&mut self.attempt.check, check.clone()).cost;
         if let Some(turn) = check.turn().filter(|turn| turn.claims) {
             (self.claim, self.ask_by) = (Some(turn.since), Some(now + LONGEST_SILENCE));
         }
@@ -96,15 +97,21 @@ impl<'a> Seat<'a> {
             && Level { kept: 0, ..outcome.level }.has_room(&op.quota, op.cost);
         let pause = match outcome.level.wait_for(&op.quota, op.cost) {
             _ if attempt.is_for_a_place() || attempt.is_behind_waiters => Micros::ZERO,
-            Some(wait) if yields => wait.min(time_for(&op, op.cost) / 2),
+            Some(wait) if yields => wait.min(time_for(&op, op.cost) / 2).min(LOOKS_EVERY),
             wait => wait.unwrap_or(LONGEST_SILENCE) - self.early(),
         };
         self.not_before = now + pause.max(SHORTEST_PAUSE);
-        let entry =
-            Entry { cost: check.cost, weight: self.standing.weight, wake: self.wake.clone() };
         let (was_asking, is_next) = (self.state == State::Asking, check.has_waited() && !yields);
+        let is_light = check.turn().is_some_and(|turn| turn.heaviness < u16::MAX / 4);
+        let is_decided_here = matches!(outcome.source, Source::Memory | Source::Fallback);
+        let entry = Entry {
+            cost: check.cost,
+            weight: self.standing.weight,
+            claims_here: was_asking && is_light && is_decided_here,
+            wake: self.wake.clone(),
+        };
         self.core.queues.change(self.bucket(), |queue| {
-            queue.asking -= if was_asking { check.cost } else { 0 };
+            queue.asking -= if was_asking { asked_for } else { 0 };
             if queue.last_served == Timestamp(0) {
                 queue.last_served = now;
             }
@@ -234,6 +241,7 @@ impl Drop for Seat<'_> {
         if self.state != State::Out {
             self.leave(|_| {});
         }
+        self.core.queues.seats_of(&self.attempt.check.bucket.name).fetch_sub(1, Relaxed);
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) fn of(core: &Core, attempts: &[Attempt], index: usize) -> Standing {
         weight: turn.weight.max(1),
         is_fair: turn.is_fair(),
         number: check.terms.as_ref().and_then(|terms| terms.number),
+        has_its_turn: turn.claims,
     }
 }
 

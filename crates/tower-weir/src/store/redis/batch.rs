@@ -58,7 +58,7 @@ pub(crate) struct Run {
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
     let plain = |action| match action {
-        Action::TakeInTurn(turn) => !turn.has_waited(),
+        Action::TakeInTurn(turn) => !turn.has_waited() && turn.early == 0,
         action => action == Action::Take,
     };
     job.call.group.numbers.is_none()

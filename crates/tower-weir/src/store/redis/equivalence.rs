@@ -119,7 +119,9 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
         3..=6 => rng.u64(1..=quota.burst),
         _ => any_size(rng, quota.burst),
     };
-    Op::new(quota, action, cost)
+    // A total comes from what remains, and so is never above the burst.
+    let is_total = matches!(action, Action::Report { kind: Spending::Total, .. });
+    Op::new(quota, action, if is_total { cost.min(quota.burst) } else { cost })
 }
 
 /// Mostly one of the same schedule, since those share a count.

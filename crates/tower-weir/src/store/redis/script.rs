@@ -81,6 +81,7 @@ const RESUME: u8 = 6;
 const RESET: u8 = 7;
 const RESTORE: u8 = 8;
 const ADJUST: u8 = 9;
+const RECOUNT: u8 = 10;
 
 const WINDOWED: u8 = 1;
 const CALENDAR: u8 = 2;
@@ -225,6 +226,7 @@ impl Input {
             }
             Action::Refund { taken_at, until } => self.add_numbers([taken_at.0, until.0]),
             Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),
+            Action::Recount { tokens, .. } => self.bytes.put_f64_le(tokens as f64),
             Action::Adjust(Adjustment { wanted, step }) => {
                 self.bytes.put_f64_le(wanted.into());
                 self.bytes.put_f64_le(step.into());
@@ -282,7 +284,7 @@ impl Input {
 
 fn turn_of(action: Action) -> Option<Turn> {
     match action {
-        Action::TakeInTurn(turn) => Some(turn),
+        Action::TakeInTurn(turn) | Action::Recount { turn, .. } => Some(turn),
         Action::Place { turn, .. } => turn,
         _ => None,
     }
@@ -298,6 +300,7 @@ fn action_of(action: Action) -> u8 {
         Action::Resume => RESUME,
         Action::Reset => RESET,
         Action::Adjust(_) => ADJUST,
+        Action::Recount { .. } => RECOUNT,
     }
 }
 

@@ -112,7 +112,7 @@ while index <= count do
         reply = call('SET', keys[index], stored, UNIT, expiry, 'NX') and reply
       end
       if turn and reply then
-        if turn.record then turn.record(times) end
+        if turn.record then turn.record(cost * times, times) end
         reply = reply .. pack('<d', math.ceil(turn.floor - credit / period))
       end
     end

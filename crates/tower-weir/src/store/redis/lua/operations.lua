@@ -1,7 +1,7 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
-local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE = 0, 1, 3, 4, 5, 6, 7, 8
-local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd' }
+local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE, RECOUNT = 0, 1, 3, 4, 5, 6, 7, 8, 10
+local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd', [RECOUNT] = '<d' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
 local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
 local CAPPED, DENIED, TOTAL = 1, 2, 3 -- kinds of report
@@ -113,7 +113,7 @@ end
 -- Notes what a take in turn has come to. Gives whether the bucket has changed.
 local function end_turn(bucket, op, times, due)
   local claim = bucket.claim
-  if times > 0 and op.turn.record then op.turn.record(times) end
+  if times > 0 and op.turn.record then op.turn.record(op.cost * times, times) end
   bucket.claim = next_claim(claim, op.turn, op.cost, due, times > 0)
   return bucket.claim ~= claim
 end
@@ -187,6 +187,8 @@ local function apply(bucket, count, op, times, ...)
   elseif action == RESET then
     reset(bucket, op)
     return true
+  elseif action == RECOUNT then
+    if op.turn.record then op.turn.record(..., 0) end
   else
     local is_restored = restore_count(bucket, count, op, ...)
     if is_restored then put_count(bucket, count, op) end
@@ -282,7 +284,7 @@ local function run(index, position, times)
   if has(flags, MORE) then rest, last, position, times = run(index + 1, position, times) end
 
   local must_save = times > 0 and apply(bucket, count, op, times, unpack(arguments))
-  if op.turn and end_turn(bucket, op, times, due) then must_save = true end
+  if action == TAKE and op.turn and end_turn(bucket, op, times, due) then must_save = true end
   if number and times > 0 then add_receipt(bucket, number, deadline) end
   must_save = must_save or is_repaired or has(note, FOREIGN) or (number and times > 0)
   if bucket.marks and (action == RESET or action == RESTORE) then count = current_count(bucket, op) end

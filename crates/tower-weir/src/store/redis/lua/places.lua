@@ -91,7 +91,7 @@ local function run_place(op, position)
     if state and turn then
       if cost > 0 then note_request(state, turn, open, open - used, admitted) end
       state.claim = next_claim(state.claim, turn, 1, not admitted and 0 or nil, admitted)
-      write_state(key, state)
+      write_state(key, state, cost > 0 and open < places)
     end
     kept = kept + places - open
   end

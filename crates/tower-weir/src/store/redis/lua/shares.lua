@@ -41,10 +41,10 @@ local function read_turn(input, position, key, now, rate, period, burst, cost)
     usage, heaviness = exp((own - now) / memory), 1 / (1 + exp(4 * (top - own) / memory) / 2)
   end
   turn.floor = (burst - cost) / 2 * (tier + SPREAD * heaviness) / (last_tier + SPREAD)
-  turn.usage = now + memory * math.log(usage + cost / weight)
+  turn.usage = now + memory * math.log(usage + 1 / weight) -- a large cost makes no claim weaker
 
-  function turn.record(times)
-    own = times == 1 and turn.usage or now + memory * math.log(usage + times * cost / weight)
+  function turn.record(tokens, admissions)
+    own = tokens == 1 and turn.usage or now + memory * math.log(math.max(usage + tokens / weight, 1e-9))
     if not at and #page >= PAGE_BYTES then
       local least
       for start = 1, #page, ENTRY_BYTES do
@@ -59,7 +59,7 @@ local function read_turn(input, position, key, now, rate, period, burst, cost)
     end
     local kept_ms = string.format('%d', memory * 6 / 1000)
     redis.pcall('SET', page_key, id .. struct.pack('>d', own) .. page, 'PX', kept_ms)
-    redis.pcall('SET', top_key, struct.pack('>d', math.max(top - times * memory / 50, own)), 'PX', kept_ms)
+    redis.pcall('SET', top_key, struct.pack('>d', math.max(top - admissions * memory / 50, own)), 'PX', kept_ms)
   end
   return turn, after
 end

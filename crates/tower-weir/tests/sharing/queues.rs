@@ -1,0 +1,65 @@
+//! Who goes first in a queue.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+use tower_weir::{Check, Identity, Limit, Limiter, Quota, RateLimitLayer, key};
+
+use crate::{
+    stores::{Store, on_both_stores},
+    support::*,
+};
+
+on_both_stores!(small_costs_do_not_starve_a_large_one_of_a_light_client);
+
+#[tokio::test(start_paused = true)]
+async fn without_fair_by_addresses_take_turns() {
+    let all = Limit::new("all", Quota::per_second(10).burst(1)).key(key::global());
+    let layer = RateLimitLayer::new(Limiter::in_memory(), policy([all.max_wait(ms(3_000))]));
+    let started = Instant::now();
+    let quiet = async {
+        assert_eq!(status(&layer, from(2)).await, 200);
+        started.elapsed()
+    };
+    let flood = join_all((0..20).map(|_| status(&layer, from(1))));
+    let (flood, quiet) = tokio::join!(biased; flood, quiet);
+    assert!(flood.iter().all(|status| *status == 200) && quiet < ms(350), "{quiet:?}");
+}
+
+async fn small_costs_do_not_starve_a_large_one_of_a_light_client(store: &Store) {
+    let (_alone, [one, other]) = (alone().await, store.fleet().await);
+    let shared = global("tokens", Quota::per_second(1_000));
+    let ask = |client: u32, cost, wait| {
+        [Check::new(shared.clone(), cost)
+            .fair_by(Identity::new(client.to_le_bytes()))
+            .max_wait(wait)]
+    };
+    let small = async {
+        for client in 1.. {
+            let _ = one.check_all(ask(client, 20, Duration::ZERO)).await;
+            sleep(ms(5)).await;
+        }
+    };
+    let large = async {
+        sleep(ms(1_000)).await;
+        other.check_all(ask(0, 700, ms(10_000))).await
+    };
+    tokio::select! {
+        () = small => unreachable!(),
+        verdict = large => assert!(verdict.is_allowed()),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_bucket_may_be_waited_for_twice_with_different_costs() {
+    let (limiter, shared) = (Limiter::in_memory(), global("all", Quota::per_second(10)));
+    for costs in [[3, 5], [5, 3]] {
+        limiter.charge(&shared, 10).await;
+        let checks = costs.map(|cost| Check::new(shared.clone(), cost).max_wait(ms(9_000)));
+        assert!(limiter.check_all(checks).await.is_allowed());
+        sleep(ms(1_000)).await;
+        assert_eq!(admitted(&limiter, &shared, 11).await, 10);
+        sleep(ms(1_000)).await;
+    }
+}
