@@ -21,7 +21,13 @@ pub(super) fn check(run: &Run<'_>, key: Key) {
         if request.took(key).is_some() {
             was_there_room(run, request, line);
         } else if line.answer == Answer::OverLimit && is_settled(run, request.during) {
-            let others = may_hold(run, key, request.during) - 1;
+            // Promised: under shares or priorities, a refusal may be repeated for 100 ms.
+            let limit = run.scenario.limit(key.0);
+            let is_repeated =
+                line.source == Source::Cache && (limit.is_fair || limit.has_priorities);
+            let age = if is_repeated { 100 + TIMEOUT } else { 0 };
+            let since = Span::new(request.during.from.saturating_sub(age), request.during.to);
+            let others = may_hold(run, key, since) - 1;
             if others + may_be_kept(run, request, line) < line.terms.burst {
                 let details = format_args!("beside {others} others at most: {request}");
                 run.fail("a free place was denied", details);
