@@ -37,7 +37,7 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
     let mut server = Server::start();
     let (upstream, redis) = (upstream(axum::Router::new().fallback(())).await, server.url());
     let ban = "ban = { after = 1, within = '1s', for = '1s' }";
-    let adapting = "[[limit]]\nname = 'db'\nconcurrent = 9\nadapt.latency = '9s'";
+    let adapting = "[[limit]]\nname = 'db'\nkey = 'global'\nconcurrent = 9\nadapt.latency = '9s'";
     let limit = format!("{ROOMY}burst = 1\nsettle_from = 'header:x-cost'\n{ban}\n{adapting}");
     let gateway = Gateway::start(&format!("{upstream}[redis]\nurls = '{redis}'\n{limit}"));
     assert_eq!(gateway.statuses("/", &[], 2).await, [200, 429]);

@@ -154,6 +154,10 @@ impl Key {
         }
     }
 
+    pub(super) fn is_ip(&self) -> bool {
+        matches!(self.0, Kind::Ip)
+    }
+
     pub(super) fn is_global(&self) -> bool {
         matches!(self.0, Kind::Global)
     }
@@ -176,7 +180,7 @@ impl Key {
         let adds = |part: &Self| {
             matches!(part.0, Kind::Custom(_)) || !(part.is_global() || is_in_other(part))
         };
-        !matches!(other.0, Kind::Ip) && self.parts().iter().any(adds)
+        !other.is_ip() && self.parts().iter().any(adds)
     }
 
     fn parts(&self) -> &[Self] {

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 use http::request::Parts;
 
 use super::{
-    Class, Limit, Rejection, hook::ClassHook, key::Key, overlap, request::Request, scope::Condition,
+    Class, Limit, OnMissing, Rejection, hook::ClassHook, key::Key, overlap, rejection::Cause,
+    request::Request, scope::Condition,
 };
 use crate::{Check, ConfigError, Identity, limiter::ClassLabel, store::Name};
 
@@ -185,19 +186,31 @@ pub(super) fn validate(limit: &Limit, classes: Option<&Classes>) -> Result<(), C
     let has_weights = classes.is_some_and(|classes| classes.all.iter().any(|it| it.weight > 1));
     let setting =
         limit.fair_by.as_ref().map(|_| "fair_by").or(has_priorities.then_some("a priority"));
+    let has_no_reserve = !limit.quota.is_concurrent()
+        && limit.max_wait.0 == 0
+        && (1..limit.cost.saturating_mul(2)).contains(&limit.quota.capacity());
     let cause = match (setting, &limit.fair_by) {
         (Some(setting), _) if limit.quotas().any(|quota| quota.is_windowed()) => format!(
-            "{setting} needs a smooth rate or concurrent: a window's tokens all come at once, and \
-             nobody knows who will want them"
+            "{setting} needs a smooth rate or concurrent: the tokens of a window, a month or an \
+             anchored day all come at once, and nobody knows who will want them"
         ),
         (Some(setting), _) if limit.overdraft > 0 => {
             format!("{setting} does not go with an overdraft, which decides without the fleet")
         }
-        (_, Some(clients)) if !clients.divides(&limit.key) => format!(
-            "fair_by is for a limit that clients share, and with the key {:?} each bucket has one \
-             client by {clients:?}; set the key to global",
-            limit.key
-        ),
+        (_, Some(clients)) if !clients.divides(&limit.key) => match limit.key.is_global() {
+            true => "fair_by needs a key that tells clients apart, such as ip or header:NAME".to_owned(),
+            false => format!(
+                "fair_by is for a limit that clients share, and under the key {:?} each has a \
+                 bucket of its own; set the key to global",
+                limit.key
+            ),
+        },
+        (_, Some(_)) if limit.key.is_global() && !limit.plans.is_empty() => {
+            "under the key global all plans have one count; to give some clients more, use a class with a weight".to_owned()
+        }
+        (Some(setting), _) if has_no_reserve => {
+            format!("{setting} needs room to keep tokens for others: make the burst several times the cost, or add max_wait")
+        }
         (_, None) if has_weights && limit.max_wait.0 == 0 => {
             "a weight needs fair_by or max_wait".to_owned()
         }
@@ -219,7 +232,11 @@ pub(super) fn add_terms(
     request: &Request<'_>,
 ) -> Result<Check, Rejection> {
     if let Some(key) = &limit.fair_by {
-        let client = key.identify(request)?.or_else(|| request.ip_identity().ok());
+        let client = key.identify(request)?;
+        if client.is_none() && limit.on_missing == OnMissing::Reject {
+            return Err(Rejection(Cause::NoKey(check.bucket.name)));
+        }
+        let client = client.or_else(|| request.ip_identity().ok());
         check = check.fair_by(client.unwrap_or(Identity::global()));
     }
     if let Some((latency, min)) = limit.adapt {

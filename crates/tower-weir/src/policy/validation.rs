@@ -53,10 +53,12 @@ impl Limit {
         let Some((latency, min)) = self.adapt else { return Ok(()) };
         let cause = if !self.quota.is_concurrent() {
             "adapt is for concurrent, and not for a rate"
-        } else if latency.is_zero() {
-            "adapt: the latency must be above 0"
-        } else if !(1..=self.quota.capacity()).contains(&min) {
-            "adapt: min must be from 1 to concurrent"
+        } else if self.key.is_ip() {
+            "adapt would give each address a ceiling of its own; set the key to global"
+        } else if latency.is_zero() || latency.as_secs() > 3_600 {
+            "adapt: the latency must be above 0, and an hour at most"
+        } else if !(1..self.quota.capacity()).contains(&min) {
+            "adapt: min must be at least 1, and below concurrent"
         } else {
             return Ok(());
         };

@@ -4,7 +4,9 @@ use futures_util::future::join_all;
 use http::Request;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::time::Instant;
-use tower_weir::{Class, Limit, Limiter, Policy, Quota, RateLimitLayer, config::PolicyConfig, key};
+use tower_weir::{
+    Class, Limit, Limiter, OnMissing, Policy, Quota, RateLimitLayer, config::PolicyConfig, key,
+};
 
 use crate::support::*;
 
@@ -69,6 +71,9 @@ async fn a_request_without_the_key_has_the_share_of_its_address() {
     assert!((65..70).contains(&passed(&layer, 1, 100).await));
     assert_eq!(passed(&layer, 2, 5).await, 5);
     assert_eq!(status(&layer, from(1).header("x-tenant", "ada")).await, 200);
+    let strict = shared(stock(100)).fair_by(key::header("x-tenant")).on_missing(OnMissing::Reject);
+    layer.replace(policy([strict]));
+    assert_eq!(status(&layer, from(3)).await, 400);
 }
 
 fn build(limit: &str) -> Result<Policy, tower_weir::ConfigError> {
@@ -91,14 +96,21 @@ fn settings_that_could_do_nothing_are_refused() {
             "rate = '9/s'\nkey = ['host', 'bearer']\nfair_by = 'bearer'",
             "a limit that clients share",
         ),
-        ("rate = '9/s'\nkey = 'global'\nfair_by = 'global'", "a limit that clients share"),
+        ("rate = '9/s'\nkey = 'global'\nfair_by = 'global'", "tells clients apart"),
+        ("rate = '1/s'\nkey = 'global'\nfair_by = 'ip'", "or add max_wait"),
+        ("rate = '9/s'\nkey = 'global'\nfair_by = 'ip'\nplans.a.rate = '99/s'", "one count"),
+        (
+            "rate = '9/s'\nkey = 'global'\noverrides.acme.rate = '5/s'",
+            "all clients have one bucket",
+        ),
+        ("concurrent = 9\nadapt.latency = '1s'", "each address"),
         ("rate = '9/s'\nkey = 'global'\nfair_by = 'ip'\noverdraft = 1", "with an overdraft"),
         ("rate = '9/s'\nclass = [{ name = 'a', weight = 0 }]", "at least 1"),
         ("rate = '9/s'\nclass = [{ name = 'a', weight = 2 }]", "a weight needs fair_by"),
         ("rate = '9/s'\nclass = [{ name = 'a', paths = '/a' }, { name = 'a' }]", "the same name"),
         ("rate = '9/s'\nadapt.latency = '1s'", "not for a rate"),
-        ("concurrent = 9\nadapt.latency = '0s'", "above 0"),
-        ("concurrent = 9\nadapt = { latency = '1s', min = 10 }", "min must be"),
+        ("key = 'global'\nconcurrent = 9\nadapt.latency = '200m'", "above 0"),
+        ("key = 'global'\nconcurrent = 9\nadapt = { latency = '1s', min = 9 }", "min must be"),
     ] {
         let error = build(limit).unwrap_err().to_string();
         assert!(error.contains(cause), "{limit}: {error}");

@@ -1,6 +1,6 @@
 //! Who goes first in a queue.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
@@ -11,7 +11,10 @@ use crate::{
     support::*,
 };
 
-on_both_stores!(small_costs_do_not_starve_a_large_one_of_a_light_client);
+on_both_stores!(
+    small_costs_do_not_starve_a_large_one_of_a_light_client,
+    clients_take_turns_for_one_place
+);
 
 #[tokio::test(start_paused = true)]
 async fn without_fair_by_addresses_take_turns() {
@@ -62,4 +65,25 @@ async fn one_bucket_may_be_waited_for_twice_with_different_costs() {
         assert_eq!(admitted(&limiter, &shared, 11).await, 10);
         sleep(ms(1_000)).await;
     }
+}
+
+async fn clients_take_turns_for_one_place(store: &Store) {
+    let ([limiter], shared) = (store.fleet().await, global("all", Quota::concurrent(1)));
+    let (held, order) = (limiter.check(&shared, 1).await, Mutex::new(String::new()));
+    let requests = "aaaaaaaaaaaabbc".char_indices().map(async |(index, client)| {
+        sleep(ms(20) * index as u32).await;
+        let check = Check::new(shared.clone(), 1).fair_by(Identity::new(client.to_string()));
+        let place = limiter.check_all([check.max_wait(ms(30_000))]).await;
+        assert!(place.is_allowed());
+        order.lock().unwrap().push(client);
+        sleep(ms(50)).await;
+    });
+    let release = async {
+        sleep(ms(600)).await;
+        drop(held);
+    };
+    tokio::join!(join_all(requests), release);
+    let order = order.into_inner().unwrap();
+    // A lane may lose a round to a try that was under way when it came.
+    assert!(order.ends_with("aaaaa") && order[..7].contains('c'), "{order}");
 }

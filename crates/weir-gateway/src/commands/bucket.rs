@@ -12,7 +12,14 @@ pub(super) fn inspect(args: &ClientArgs) -> Result<String, Failure> {
     target.require_quota().map_err(Failure::Input)?;
     let rule = rules::line_of(&fleet, &target);
     let level = level(&fleet, &target)?;
-    Ok(describe(&target, &level) + &rule + rules::note_if_unknown(&level))
+    Ok(describe(&target, &level) + &ceiling(&level) + &rule + rules::note_if_unknown(&level))
+}
+
+/// The line for places that have adapted. It shows only while one of them is free.
+fn ceiling(level: &Decision) -> String {
+    let (quota, open) = (level.bucket().quota(), level.used() + level.remaining());
+    let has_adapted = quota.is_concurrent() && level.remaining() > 0 && open < quota.capacity();
+    if has_adapted { format!("ceiling: {open}\n") } else { String::new() }
 }
 
 pub(super) fn reset(args: &ClientArgs) -> Result<String, Failure> {

@@ -81,7 +81,8 @@ pub(super) fn line_of(fleet: &Fleet, target: &Target) -> String {
 
 /// A command with the wrong prefix works, on a bucket that nobody uses.
 pub(super) fn note_if_unknown(level: &Decision) -> &'static str {
-    if level.used() > 0 || level.paused_for().is_some() {
+    let is_lowered = (1..level.bucket().quota().capacity()).contains(&level.remaining());
+    if level.used() > 0 || level.paused_for().is_some() || is_lowered {
         return "";
     }
     "note: nothing is stored for this client, so its bucket was full. If that is a surprise, \

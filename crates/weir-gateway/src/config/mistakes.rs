@@ -3,6 +3,8 @@
 /// An unknown key this like a known one is a slip, and safe to print.
 const NEAR_MISS: f64 = 0.85;
 const LONGEST_SETTING: usize = 24;
+/// Those that are easily written below a class.
+const OF_A_LIMIT: [&str; 3] = ["max_wait", "fair_by", "adapt"];
 const LONGEST_WORD: usize = 12;
 /// Text this long may be a secret.
 const SHORTEST_TOKEN: usize = 16;
@@ -23,6 +25,14 @@ pub(super) fn explain(error: &toml::de::Error, text: &str, top_level: &[String])
     match unknown_key_of(error) {
         Some((key, _)) if top_level.iter().any(|known| known == key) => {
             format!("unknown key here: `{key}` belongs at the top of the file, above any [table]")
+        }
+        Some((key @ ("priority" | "weight"), _)) => {
+            format!("unknown key here: `{key}` belongs in a [[limit.class]]")
+        }
+        Some((key, _)) if OF_A_LIMIT.contains(&key) => {
+            format!(
+                "unknown key here: `{key}` belongs right under [[limit]], above any [[limit.class]]"
+            )
         }
         Some((key, expected)) => unknown_key(key, expected, line),
         None => without_tokens(&reword(error.message())),
@@ -112,7 +122,7 @@ fn reword(message: &str) -> String {
     .replace("u64", "a whole number")
     .replace("u32", "a whole number")
     .replace("i32", "a whole number")
-    .replace("u16", "a small whole number")
+    .replace("u16", "a whole number up to 65535")
     .replace(
         "expected a sequence",
         "expected a list; a limit starts with [[limit]], and a class with [[limit.class]]",

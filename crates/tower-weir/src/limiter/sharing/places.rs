@@ -93,7 +93,7 @@ impl Contest {
     fn kept(&self, bid: &Bid, now: Timestamp) -> u64 {
         let (turn, usage) = (&bid.turn, bid.usage());
         let headroom = if now < self.contested_until { bid.headroom() } else { 0 };
-        let step = if turn.may_wait { 1 } else { bid.headroom() };
+        let step = if turn.may_wait { 0 } else { bid.headroom() };
         let pressure = self.pressure(now) * f64::from(turn.tier) / f64::from(turn.last_tier.max(1));
         // Many priorities must not keep most of the places from the lowest.
         let most = bid.places / 2 * u64::from(turn.tier) / u64::from(turn.last_tier.max(1));

@@ -173,10 +173,18 @@ impl Queue {
         Some((*number_of_tier, *number, entry))
     }
 
-    /// Adds a waiter. If it `is_next`, its lane goes to the front. A new lane otherwise goes in the next round.
-    pub(super) fn push(&mut self, standing: &Standing, number: u64, entry: Entry, is_next: bool) {
+    /// Adds a waiter. If it `is_next`, its lane goes to the front: back to the round in which it was
+    /// `called`, if it was. A new lane otherwise goes in the next round.
+    pub(super) fn push(
+        &mut self,
+        standing: &Standing,
+        number: u64,
+        entry: Entry,
+        (is_next, called): (bool, Option<u64>),
+    ) {
         let tier = self.tiers.entry(standing.tier).or_default();
-        let round = tier.order.first().map_or(0, |((round, _), _)| *round);
+        let first = tier.order.first().map(|((round, _), _)| *round);
+        let round = first.into_iter().chain(called.filter(|_| is_next)).min().unwrap_or(0);
         let lane = tier.lanes.entry(standing.client).or_default();
         if is_next || lane.waiters.is_empty() {
             tier.order.remove(&(lane.position, standing.client));
@@ -185,6 +193,10 @@ impl Queue {
         }
         lane.tokens = lane.tokens.saturating_add(entry.cost);
         lane.waiters.insert(number, entry);
+    }
+
+    pub(super) fn round_of(&self, standing: &Standing) -> Option<u64> {
+        Some(self.tiers.get(&standing.tier)?.lanes.get(&standing.client)?.position.0)
     }
 
     /// Takes a waiter out. If it `has_its_turn`, its lane moves back.

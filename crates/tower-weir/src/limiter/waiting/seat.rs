@@ -40,6 +40,8 @@ pub(super) struct Seat<'a> {
     number: u64,
     wake: Arc<Notify>,
     state: State,
+    /// The round in which it was last called to ask.
+    called: Option<u64>,
     /// What its own last denial said.
     not_before: Timestamp,
     /// By when it asks, once it is the first.
@@ -74,6 +76,7 @@ impl<'a> Seat<'a> {
             number,
             wake: Arc::default(),
             state: State::Out,
+            called: None,
             not_before: Timestamp(0),
             ask_by: None,
             claim: None,
@@ -120,7 +123,7 @@ impl<'a> Seat<'a> {
             } else if yields && was_asking {
                 queue.next_try = self.not_before;
             }
-            queue.push(&self.standing, self.number, entry, is_next);
+            queue.push(&self.standing, self.number, entry, (is_next, self.called));
         });
         self.state = State::InLane;
     }
@@ -191,6 +194,7 @@ impl<'a> Seat<'a> {
             return Err(due.min(now + LOOKS_EVERY));
         }
         self.core.queues.change(self.bucket(), |queue| {
+            self.called = queue.round_of(&self.standing);
             queue.remove(&self.standing, self.number, true);
             queue.asking += self.attempt.check.cost;
             queue.free = queue.free.saturating_sub(1);

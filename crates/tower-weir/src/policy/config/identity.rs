@@ -144,7 +144,15 @@ pub(super) fn identity(
     ipv6_prefix: u8,
 ) -> Result<Identity, ConfigError> {
     match (key, words) {
-        ([KeyPart::Global], [] | [_]) => return Ok(Identity::global()),
+        ([KeyPart::Global], []) => return Ok(Identity::global()),
+        ([KeyPart::Global], [word]) if word.eq_ignore_ascii_case("global") => {
+            return Ok(Identity::global());
+        }
+        ([KeyPart::Global], _) => {
+            return Err(ConfigError::new(
+                "the key is global, so all clients have one bucket: name it as global, or give single clients a limit of their own",
+            ));
+        }
         (_, [word]) => {
             if let Some(address) = keyless(word) {
                 return Ok(Identity::ip_with_prefix(address, ipv6_prefix));

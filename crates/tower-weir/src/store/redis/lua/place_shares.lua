@@ -38,7 +38,7 @@ end
 local function places_kept(state, turn, places, held)
   local kept, room = 0, is_within(CONTESTED, state.contested_at) and headroom(places) or 0
   if turn.tier > 0 then
-    local step, part = turn.may_wait and 1 or headroom(places), turn.tier / turn.last_tier
+    local step, part = turn.may_wait and 0 or headroom(places), turn.tier / turn.last_tier
     kept = min(turn.tier * step, floor(floor(places / 2) * part)) + floor(pressure(state, places) * part + 0.5)
   end
   if turn.client > 0 and turn.tier > state.top_tier and is_within(TOP_TRUSTED, state.top_at) then
