@@ -43,10 +43,12 @@ pub(crate) enum Spending {
     Total,
 }
 
-/// A `step` towards the `wanted` ceiling, if that is the way that it points. Both are in thousandths
+/// A `step` towards the `wanted` ceiling, if that is the way that it points. All are in thousandths
 /// of a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Adjustment {
+    /// The ceiling that its instance knew.
+    pub(crate) from: u32,
     pub(crate) wanted: u32,
     pub(crate) step: i32,
 }

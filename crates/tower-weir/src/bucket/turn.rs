@@ -12,10 +12,12 @@ const SPREAD: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Turn {
-    /// When its request began to wait, on the store's clock, or 0. Its claim is known by this.
+    /// When its request first asked from a queue, on the store's clock, or 0. Its claim is known by this.
     pub(crate) since: Timestamp,
     /// It fits if its tokens are due within this many microseconds.
     pub(crate) early: u32,
+    /// For places that adapt: the ceiling that its instance knows, in thousandths, or 0.
+    pub(crate) ceiling: u32,
     /// Whose share it is, the same on every instance. 0 if the limit has no shares.
     pub(crate) client: u32,
     pub(crate) weight: u16,

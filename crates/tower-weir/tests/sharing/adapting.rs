@@ -181,3 +181,30 @@ async fn a_ceiling_at_its_min_is_kept_for_as_long_as_requests_come() {
     answer(&layer(&limiter), 1, 503, ms(10)).await;
     assert!(server.query::<i64>(&["TTL", &key]) > 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_climbs_back_from_its_min_though_the_backend_is_never_much_below_the_target() {
+    let limiter = Limiter::in_memory();
+    for (rounds, status, places) in [(10, 503, 3), (150, 200, 100)] {
+        for _ in 0..rounds {
+            answer(&layer(&limiter), 100, status, TARGET * 9 / 10).await;
+        }
+        assert_eq!(ceiling(&limiter).await, places);
+    }
+}
+
+#[tokio::test]
+async fn an_instance_puts_back_a_ceiling_that_redis_has_lost() {
+    let server = Server::start();
+    let (one, other) = (ready(patient(server.url())).await, ready(patient(server.url())).await);
+    for _ in 0..5 {
+        answer(&layer(&one), 30, 503, ms(10)).await;
+    }
+    assert_eq!(ceiling(&one).await, 3);
+    server.query::<()>(&["FLUSHALL"]);
+    assert_eq!(answer(&layer(&one), 30, 500, ms(100)).await, 3);
+    one.flush(PATIENT).await.unwrap();
+    assert_eq!(ceiling(&other).await, 3);
+    other.reset(&global("database", MOST)).await.unwrap();
+    assert_eq!(answer(&layer(&one), 30, 500, ms(100)).await, 30);
+}

@@ -5,6 +5,7 @@ use std::{sync::Mutex, time::Duration};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tower_weir::{Check, Identity, Limit, Limiter, Quota, RateLimitLayer, key};
+use weir_testkit::{Server, Traffic, in_three_tries};
 
 use crate::{
     stores::{Store, on_both_stores},
@@ -86,4 +87,25 @@ async fn clients_take_turns_for_one_place(store: &Store) {
     let order = order.into_inner().unwrap();
     // A lane may lose a round to a try that was under way when it came.
     assert!(order.ends_with("aaaaa") && order[..7].contains('c'), "{order}");
+}
+
+#[tokio::test]
+async fn a_large_cost_is_served_beside_another_instance_s_full_queue() {
+    let (_alone, server) = (alone().await, Server::start());
+    let (one, other) = (ready(patient(server.url())).await, ready(patient(server.url())).await);
+    let shared = global("all", Quota::per_second(50).burst(10));
+    let traffic = Traffic { run_up: ms(3_000), counted: ms(4_000) };
+    let offer = |limiter: &Limiter, per_second, cost| {
+        let (limiter, shared) = (limiter.clone(), shared.clone());
+        traffic.offer(per_second, cost, move |_| {
+            let (limiter, shared) = (limiter.clone(), shared.clone());
+            async move { limiter.acquire(&shared, cost, ms(2_000)).await.is_allowed() }
+        })
+    };
+    in_three_tries(async || {
+        let (small, large) = tokio::join!(offer(&one, 150.0, 1), offer(&other, 1.0, 10));
+        let is_right = large.part() > 0.9 && small.passed > 15.0;
+        is_right.then_some(()).ok_or(format!("{small:?}, {large:?}"))
+    })
+    .await;
 }

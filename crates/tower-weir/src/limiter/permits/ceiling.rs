@@ -8,7 +8,10 @@
 //! - A slow answer wants a little less than that. One outlier moves the ceiling by less than a place,
 //!   and a run of slow answers moves it all the way.
 //! - An overload wants a quarter less than `n`.
-//! - A fast answer wants that many, and its step grows for as long as no answer is slow.
+//! - Neither wants less than half of `n`, since the delay may have been this process's own.
+//! - A fast answer wants that many, and `n + 1` at least. Its step grows for as long as no answer is slow.
+//!
+//! Each call carries the ceiling that its instance knows, which Redis takes if it has lost its own.
 
 use crate::{
     bucket::{Adjustment, Micros, Timestamp},
@@ -74,6 +77,12 @@ impl Ceilings {
         open
     }
 
+    /// In thousandths of a place, or 0 if it is not known to be below the `most`.
+    pub(super) fn lowered(&self, bucket: BucketId, most: u64, now: Timestamp) -> u32 {
+        let known = self.0.read(bucket, |known| known.at(most, now));
+        known.filter(|places| *places < most as f64).map_or(0, |places| (places * 1_000.0) as u32)
+    }
+
     pub(super) fn note(&self, bucket: BucketId, thousandths: u32, now: Timestamp) {
         let places = f64::from(thousandths) / 1_000.0;
         self.change(bucket, now, |known| {
@@ -105,6 +114,7 @@ impl Ceilings {
             };
             known.expires = now + KEPT;
             is_a_move.then_some(Adjustment {
+                from: (from * 1_000.0) as u32,
                 wanted: (wanted * 1_000.0) as u32,
                 step: (step * 1_000.0) as i32,
             })
@@ -138,9 +148,11 @@ impl Ceiling {
                 (self.slow, self.fast) = (0, self.fast.saturating_add(1));
                 let gain = (FIRST_GAIN + GAIN_GROWS_BY * f64::from(self.fast)).min(MOST_GAIN);
                 // With most places free there is no queue, and so no ground for holding back.
-                return Some((if in_flight < from / 2.0 { f64::MAX } else { on_target }, gain));
+                let wanted = if in_flight < from / 2.0 { f64::MAX } else { on_target };
+                return Some((wanted.max(in_flight + 1.0), gain));
             }
         };
+        let wanted = wanted.max(in_flight / 2.0);
         (self.slow, self.fast) = (self.slow.saturating_add(1), 0);
         Some((wanted, (wanted - from).min(0.0) * (f64::from(self.slow) / from).min(1.0)))
     }

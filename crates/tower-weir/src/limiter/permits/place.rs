@@ -46,7 +46,13 @@ impl Place {
         most: u64,
     ) -> Option<Box<Self>> {
         let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
-        let turn = turn_of(check);
+        let turn = turn_of(check).map(|turn| match turn.adapts {
+            true => Turn {
+                ceiling: core.ceilings.lowered(bucket, quota.burst, core.clock.now()),
+                ..turn
+            },
+            false => turn,
+        });
         let lease = |holder| {
             Some(Lease {
                 bucket,

@@ -35,8 +35,9 @@ struct Waiter<'a> {
     seat: Option<Seat<'a>>,
     pass: Pass<'a>,
     started: Timestamp,
-    /// The same on the store's clock.
-    since: Timestamp,
+    /// When it first asked from a queue, on the store's clock. Claims go by this and not by its arrival,
+    /// since in a full queue every request is about as old as it may be.
+    since: Option<Timestamp>,
     _counted: Waiting,
 }
 
@@ -94,8 +95,7 @@ impl<'a> Waiter<'a> {
         now: Timestamp,
     ) -> Option<Self> {
         let pass = core.waiting_room.enter(standing::of(core, attempts, index).client)?;
-        let since = core.backend.skew().to_theirs(now);
-        Some(Self { core, seat: None, pass, started: now, since, _counted: Waiting::start() })
+        Some(Self { core, seat: None, pass, started: now, since: None, _counted: Waiting::start() })
     }
 
     /// Goes into the queue of the attempt with this `index`, or back into it.
@@ -117,13 +117,15 @@ impl<'a> Waiter<'a> {
             call = seat.wait(self.started + checks[index].max_wait) => Some(call),
             () = until_blocked(self.core, checks) => None,
         };
+        let now = self.core.backend.skew().to_theirs(self.core.clock.now());
+        let since = *self.since.get_or_insert(now);
         for check in checks.iter_mut() {
             let may_wait = check.may_wait();
             let terms = check.terms_mut();
             terms.number = Some(self.pass.number());
             (terms.turn.claims, terms.turn.early) = (false, 0);
             if may_wait {
-                terms.turn.since = self.since;
+                terms.turn.since = since;
             }
         }
         let Some(Call::Ask(early)) = call else {

@@ -4,7 +4,7 @@
 -- The longest between two tries of a waiter, and how late it may be.
 local CLAIM_RENEWED, CLAIM_GRACE = 1e6, 250e3
 
--- A higher priority goes first, then a lighter client, and then who has waited longer.
+-- A higher priority goes first, then a lighter client, and then who has been first in a queue for longer.
 local function goes_before(claim, turn)
   if not claim or claim.ends <= now then return false end
   if not turn then return true end

@@ -6,14 +6,28 @@
 local STATE, STATE_BYTES, STATE_KEPT_MS = '>dddddddddddddd', 112, '60000'
 local CONTESTED, TOP_TRUSTED, LEAST_TRUSTED, BETWEEN_PRESSURES = 10e6, 1e6, 250e3, 1e6
 
-local function read_state(key)
-  local value, state, claim = redis.pcall('MGET', key .. ':state')[1], {}, { tokens = 1 }
+local function state_of(value)
+  local state, claim = {}, { tokens = 1 }
   if not value or #value ~= STATE_BYTES then value = string.rep('\0', STATE_BYTES) end
   state.ceiling, state.top, state.top_tier, state.top_at, state.contested_at, state.pressure, state.pressed_at,
     state.least, state.least_client, state.least_at,
     claim.since, claim.tier, claim.usage, claim.ends = unpack_from(STATE, value)
   if claim.ends > now and claim.ends <= now + CLAIM_RENEWED + CLAIM_GRACE then state.claim = claim end
   state.stored = value
+  return state
+end
+
+-- If Redis has no ceiling, it takes the one that the instance has `known`.
+local function read_state(key, known)
+  local state = state_of(redis.pcall('MGET', key .. ':state')[1])
+  if state.ceiling == 0 then state.ceiling = known end
+  return state
+end
+
+-- Its ceiling is above any quota, so that no instance puts its own back.
+local function reset_state()
+  local state = state_of()
+  state.ceiling = 2 ^ 48
   return state
 end
 

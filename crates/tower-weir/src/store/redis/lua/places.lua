@@ -16,9 +16,11 @@ end
 local function run_place(op, position)
   local ENTER, RENEW, LEAVE, RESET, ADJUST = 0, 1, 4, 7, 9 -- as a take, a charge, a refund and a reset
   local FOREIGN, REFUSED, HAS_KEPT = 2, 8, 128 -- notes in the reply
+  -- Two renewals. The end of a place can miss its client's set while their slot migrates.
+  local OWN_LEASE_MS = 10e3
   local key, step, turn, places, cost, note = op.key, op.action, op.turn, op.burst, op.cost, notes
-  local wanted, by
-  if step == ADJUST then wanted, by, position = unpack_from('<dd', input, position) end
+  local known, wanted, by = turn and turn.ceiling or 0, nil, nil
+  if step == ADJUST then known, wanted, by, position = unpack_from('<ddd', input, position) end
   local holder, after = unpack_from('c8', input, position)
   local is_refused = false
 
@@ -53,6 +55,7 @@ local function run_place(op, position)
       try('PEXPIREAT', ends)
       if is_refused then call('DEL', key) end -- or it would never expire
     end
+    ends = format('%d', now_ms + min(lease_ms, OWN_LEASE_MS))
     try_own('ZADD', ends, holder)
     try_own('PEXPIREAT', ends)
   end
@@ -60,19 +63,19 @@ local function run_place(op, position)
   local used, kept, ceiling, admitted = 0, 0, 0, true
   if step == RESET then
     call('DEL', key)
-    redis.pcall('DEL', key .. ':state')
+    write_state(key, reset_state(), true)
   elseif step == LEAVE then
     try('ZREM', holder)
     try_own('ZREM', holder)
   elseif step == ADJUST then
-    local state = read_state(key)
+    local state = read_state(key, known)
     adjust(state, places, wanted, by)
     write_state(key, state, true)
   else
     local run_out, open = format('%d', now_ms), places
     try('ZREMRANGEBYSCORE', '-inf', run_out)
     used = try('ZCARD')
-    local state = step == ENTER and (turn or cost == 0) and read_state(key)
+    local state = step == ENTER and (turn or cost == 0) and read_state(key, known)
     if state and (not turn or turn.adapts) then
       ceiling = ceiling_of(state, places)
       open = floor(ceiling / 1000)

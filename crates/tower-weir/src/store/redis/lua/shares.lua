@@ -13,11 +13,12 @@
 local function read_turn(input, position, key, now, rate, period, burst, cost)
   local PAGES, ENTRY_BYTES, PAGE_BYTES, SPREAD = 1024, 12, 96, 0.75
   local unpack_from = struct.unpack
-  local since, early, client, weight, tier, last_tier, claims, flags, after =
-    unpack_from('<dI4I4HBBBB', input, position)
+  local since, early, client, weight, tier, last_tier, claims, flags, ceiling, after =
+    unpack_from('<dI4I4HBBBBI4', input, position)
   local turn = {
     since = since, early = early, client = client, weight = weight, tier = tier, last_tier = last_tier,
-    claims = claims > 0, adapts = flags % 2 == 1, may_wait = flags >= 2, usage = 0, floor = 0, record = false,
+    claims = claims > 0, adapts = flags % 2 == 1, may_wait = flags >= 2, ceiling = ceiling,
+    usage = 0, floor = 0, record = false,
   }
   if cost == 0 or cost > burst then return turn, after end
   if client == 0 then
