@@ -29,6 +29,11 @@ fn the_envoy_service_has_no_import_circle() {
 }
 
 #[test]
+fn the_meter_has_no_import_circle() {
+    assert_no_circle(&imports(&sources("weir-meter"), "lib.rs"));
+}
+
+#[test]
 fn the_library_has_no_import_circle() {
     assert_no_circle(&imports(&sources("tower-weir"), "lib.rs"));
 }

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tower_weir::{Bucket, Identity, Limiter, Quota};
-use weir_testkit::{Cluster, avoid_midnight, eventually};
+use weir_testkit::{Cluster, Port, avoid_midnight, eventually};
 
 use crate::support::*;
 
@@ -98,7 +98,7 @@ fn app() -> Router {
         ([("content-length", "1")], Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
     };
     let endless = async || {
-        let first = stream::iter([Ok::<_, Infallible>(format!("data: {}\n\n", usage("30")))]);
+        let first = stream::iter([Ok::<_, Infallible>(format!("data: {}\n\n", usage("1030")))]);
         ([("content-type", "text/event-stream")], Body::from_stream(first.chain(stream::pending())))
     };
     let socket = async |upgrade: WebSocketUpgrade| {
@@ -129,7 +129,7 @@ async fn endless(client: &reqwest::Client, gateway: &Gateway) -> reqwest::Respon
 }
 
 #[tokio::test]
-async fn a_body_or_its_last_event_settles_up_or_down_whatever_the_client_asks_for() {
+async fn a_body_or_its_events_settle_up_or_down_whatever_the_client_asks_for() {
     let books = Books::open();
     let gateway = books.gateway(&tokens(USAGE)).await;
     echo(&gateway, &[("accept-encoding", "gzip"), ("range", "bytes=0-1")], usage("7")).await;
@@ -141,6 +141,8 @@ async fn a_body_or_its_last_event_settles_up_or_down_whatever_the_client_asks_fo
     echo(&gateway, &[("echo-content-type", "text/event-stream; charset=utf-8")], events.concat())
         .await;
     books.until_charged(5_027).await;
+    echo(&gateway, &[], format!(r#"[{{"image":"{}"}},{}]"#, "a".repeat(6 << 20), usage("3"))).await;
+    books.until_charged(5_030).await;
     assert_eq!(gateway.metric("weir_costs_unread_total").await, 0.0);
 }
 
@@ -154,7 +156,6 @@ async fn a_cost_that_cannot_be_read_keeps_the_estimate_and_is_counted() {
         (&[], usage("-5"), "negative", 1.0),
         (&[], usage("true"), "not_a_number", 1.0),
         (&[], usage("99999999999999999999999"), "too_large", 1.0),
-        (&[], usage("5") + &" ".repeat(5 << 20), "too_large", 2.0),
         (&compressed, usage("5"), "compressed", 1.0),
     ];
     for (sent, (headers, body, reason, count)) in (1..).zip(cases) {
@@ -211,7 +212,7 @@ async fn streams_and_websockets_hold_places_across_gateways_until_their_clients_
     books.until_charged(3_000).await;
     drop(streams);
     books.until_in_flight(1).await;
-    books.until_charged(1_060).await;
+    books.until_charged(3_060).await;
     drop(socket);
     books.until_in_flight(0).await;
     assert_eq!(b.statuses("/trailer/1", &[], 20).await, [200; 20]);
@@ -229,6 +230,16 @@ async fn a_gateway_that_cuts_streams_at_shutdown_settles_them_and_frees_their_pl
     books.until_in_flight(3).await;
     gateway.process.terminate();
     eventually("the gateway has exited", async || gateway.process.exit_status().is_some()).await;
-    books.until_charged(1_060).await;
+    books.until_charged(3_060).await;
     books.until_in_flight(0).await;
+}
+
+#[tokio::test]
+async fn a_request_that_never_reached_the_upstream_costs_nothing() {
+    let closed = Port::reserve();
+    for http2 in [false, true] {
+        let limit = tokens(USAGE).replace("1000000/month", "1000/month");
+        let proxy = format!("upstream = 'http://{}'\n[proxy]\nhttp2 = {http2}\n", closed.address());
+        assert_eq!(Gateway::start(&(proxy + &limit)).statuses("/", &[], 10).await, [502; 10]);
+    }
 }

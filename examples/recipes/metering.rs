@@ -25,6 +25,31 @@ mod settling {
     }
 }
 
+mod reading {
+    use std::time::Duration;
+
+    use crate::support::*;
+    recipe!("reading-the-cost-from-the-response");
+
+    #[tokio::test]
+    async fn the_cost_in_the_body_is_charged_for_all_instances() {
+        let (_cluster, limiters) = two_instances().await;
+        let api = Router::new().fallback(async |body: String| body);
+        let apps = limiters.clone().map(|limiter| metered(api.clone(), limiter).unwrap());
+        let ask = |cost: u64| {
+            let usage = format!(r#"{{"usage":{{"total_tokens":{cost}}}}}"#);
+            from(1).header("authorization", "Bearer a").body(usage)
+        };
+        for cost in [10, 10, 10, 10, 10, 10, 900] {
+            let response = send(&apps[0], ask(cost)).await;
+            assert_eq!(response.status(), 200);
+            axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
+        }
+        limiters[0].flush(Duration::from_secs(30)).await.unwrap();
+        assert_eq!(send(&apps[1], ask(1)).await.status(), 429);
+    }
+}
+
 mod in_flight {
     use crate::support::*;
     recipe!("requests-in-flight");

@@ -10,6 +10,7 @@ use tower::{Layer, service_fn};
 use tower_http::cors::CorsLayer;
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 use tracing::level_filters::LevelFilter;
+use weir_meter::MeterLayer;
 
 use crate::{
     access_log::{self, AccessLog},
@@ -34,6 +35,7 @@ struct Gateway {
     limiter: Limiter,
     cors: Cors,
     layer: RateLimitLayer,
+    meter: MeterLayer,
     proxy: Proxy,
     forward_auth: ForwardAuth,
     access_log: AccessLog,
@@ -63,7 +65,8 @@ impl Gateway {
     fn new(flags: Flags, config: Config) -> Result<Self> {
         let limiter = config.limiter()?;
         let policy = build_policy(&config, &limiter)?;
-        let proxy = Proxy::new(&config, policy.clone(), limiter.clone())?;
+        let proxy = Proxy::new(&config, policy.clone())?;
+        let meter = MeterLayer::for_config(limiter.clone(), &config.policy);
         let status = Status::new(in_force(&config, &policy));
         let forward_auth = ForwardAuth::new(policy.clone(), config.forward_auth_headers);
         let layer = RateLimitLayer::new(limiter.clone(), policy);
@@ -71,7 +74,18 @@ impl Gateway {
         access_log.set(config.access_log);
         let cors = Cors::default();
         cors.replace(config.policy.cors_layer()?);
-        Ok(Self { flags, config, limiter, cors, layer, proxy, forward_auth, access_log, status })
+        Ok(Self {
+            flags,
+            config,
+            limiter,
+            cors,
+            layer,
+            meter,
+            proxy,
+            forward_auth,
+            access_log,
+            status,
+        })
     }
 
     async fn serve(
@@ -109,7 +123,8 @@ impl Gateway {
             let limits = self.layer.layer(service_fn(forward_auth::allow));
             tokio::spawn(server.serve(self.forward_auth.around(limits), stop))
         } else {
-            tokio::spawn(server.serve(self.cors.around(self.layer.layer(self.proxy.clone())), stop))
+            let limits = self.layer.layer(self.meter.layer(self.proxy.clone()));
+            tokio::spawn(server.serve(self.cors.around(limits), stop))
         };
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
         let (config_file, status) =
@@ -138,7 +153,8 @@ impl Reload for Gateway {
     fn apply(&self, (config, policy, cors, needs_restart): Self::Next) -> Reloaded {
         self.cors.replace(cors);
         self.layer.replace(policy.clone());
-        self.proxy.reload(&config, policy.clone());
+        self.meter.replace(&config.policy);
+        self.proxy.reload(policy.clone());
         self.forward_auth.reload(policy.clone());
         self.access_log.set(config.access_log);
         Reloaded { loaded: in_force(&config, &policy), needs_restart }

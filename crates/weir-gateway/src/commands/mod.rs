@@ -55,7 +55,8 @@ fn check(file: &Path) -> Result<String> {
         return check_rules(file);
     }
     let config = Config::from_file(file)?;
-    Proxy::new(&config, config.build_policy()?, config.limiter()?)?;
+    Proxy::new(&config, config.build_policy()?)?;
+    config.limiter()?;
     config.admin_tokens.as_deref().map(read_tokens).transpose()?;
     config.effective()
 }

@@ -38,7 +38,7 @@ pub(super) fn check_limit(limit: &LimitConfig, policy: &Policy) -> Result<()> {
     let bucket = policy.bucket(limit.name(), Identity::global());
     for (key, is_set) in [
         ("refund_on", lists_any(limit, "refund_on")),
-        ("settle_from", limit.settle_from().is_some()),
+        ("settle_from", limit.settle_from().next().is_some()),
         ("concurrent", bucket.is_some_and(|bucket| bucket.quota().is_concurrent())),
     ] {
         ensure!(

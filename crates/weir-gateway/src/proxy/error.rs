@@ -5,6 +5,11 @@ use std::{error::Error, io};
 pub(super) enum ForwardError {
     /// The request itself cannot be sent on.
     BadRequest,
+    /// No connection could be opened, so nothing was sent.
+    Unreached {
+        cause: String,
+        is_slow: bool,
+    },
     Slow(String),
     /// A connection ended before the response came, as an idle one may while it is reused.
     Dropped(String),
@@ -14,6 +19,10 @@ pub(super) enum ForwardError {
 }
 
 impl ForwardError {
+    pub(super) fn is_slow(&self) -> bool {
+        matches!(self, Self::Slow(_) | Self::Unreached { is_slow: true, .. })
+    }
+
     /// For an error in opening a connection.
     pub(super) fn connecting(error: &(dyn Error + 'static)) -> Self {
         let mut cause = describe(error);
@@ -22,11 +31,7 @@ impl ForwardError {
         {
             cause = format!("{cause}; {cure}");
         }
-        if has_kind(error, &[io::ErrorKind::TimedOut]) {
-            Self::Slow(cause)
-        } else {
-            Self::Broken(cause)
-        }
+        Self::Unreached { cause, is_slow: has_kind(error, &[io::ErrorKind::TimedOut]) }
     }
 
     /// For an error on an open connection.

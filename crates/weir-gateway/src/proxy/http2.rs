@@ -135,7 +135,9 @@ impl Http2Pool {
             }
         });
         let late = || format!("no HTTP/2 connection in {:?}", self.connect_timeout);
-        Box::pin(opened).await.unwrap_or_else(|_| Err(ForwardError::Slow(late())))
+        Box::pin(opened)
+            .await
+            .unwrap_or_else(|_| Err(ForwardError::Unreached { cause: late(), is_slow: true }))
     }
 
     async fn open(&self, uri: &Uri) -> Result<Place, tower::BoxError> {

@@ -7,8 +7,6 @@ mod headers;
 mod http1;
 mod http2;
 mod line;
-mod meter;
-
 mod socket;
 mod spare;
 mod stream_place;
@@ -29,16 +27,15 @@ use anyhow::Result;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{
-    Method, Request, Response, StatusCode, Version, header::CONTENT_LENGTH, request::Parts,
-};
+use http::{Method, Request, Response, StatusCode, Version, request::Parts};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tower_weir::{Decisions, Limiter, Places, Policy};
+use tower_weir::{Decisions, Places, Policy};
+use weir_meter::NotServed;
 
 use crate::{
     config::Config,
@@ -50,7 +47,6 @@ use crate::{
 };
 use download::Download;
 use error::ForwardError;
-use meter::{Meter, Metered};
 use telemetry::UpstreamMetrics;
 use upstream::{Outcome, Upstream};
 
@@ -62,30 +58,16 @@ pub(crate) struct Proxy(Arc<ProxyState>);
 struct ProxyState {
     /// Without one, every request is answered 200.
     upstream: Option<Upstream>,
-    limiter: Limiter,
-    reloadable: ArcSwap<Reloadable>,
+    policy: ArcSwap<Policy>,
     tunnels: Mutex<JoinSet<()>>,
     error_sampler: Sampler,
     /// Only where they can be read.
     metrics: Option<UpstreamMetrics>,
 }
 
-/// What a reload changes.
-struct Reloadable {
-    policy: Policy,
-    metered: Metered,
-}
-
-impl Reloadable {
-    fn of(config: &Config, policy: Policy) -> Arc<Self> {
-        Arc::new(Self { policy, metered: Metered::of(config) })
-    }
-}
-
 /// What waits with a request for its response.
 struct Underway {
     client_upgrade: Option<OnUpgrade>,
-    meter: Option<Box<Meter>>,
     places: Option<Places>,
 }
 
@@ -97,27 +79,32 @@ fn refusal(request: &Request<RequestBody>) -> Option<Answer> {
     (!is_path).then(|| plain_answer(StatusCode::BAD_REQUEST, "the request target is not a path\n"))
 }
 
+/// Marks the answer to a request that the upstream has not worked on.
+fn unsent(mut answer: Answer) -> Answer {
+    answer.extensions_mut().insert(NotServed);
+    answer
+}
+
 fn plain_answer(status: StatusCode, text: &'static str) -> Answer {
     plain(status, text).map(Either::Right)
 }
 
 impl Proxy {
-    pub(crate) fn new(config: &Config, policy: Policy, limiter: Limiter) -> Result<Self> {
+    pub(crate) fn new(config: &Config, policy: Policy) -> Result<Self> {
         let upstream =
             config.upstream.as_ref().map(|url| Upstream::new(&url.0, &config.proxy)).transpose()?;
         Ok(Self(Arc::new(ProxyState {
             upstream,
-            limiter,
-            reloadable: ArcSwap::new(Reloadable::of(config, policy)),
+            policy: ArcSwap::from_pointee(policy),
             tunnels: Mutex::default(),
             error_sampler: Sampler::default(),
             metrics: config.admin.map(|_| UpstreamMetrics::new()),
         })))
     }
 
-    /// Follows a reloaded config on whose forwarding headers are passed on, and what is settled.
-    pub(crate) fn reload(&self, config: &Config, policy: Policy) {
-        self.0.reloadable.store(Reloadable::of(config, policy));
+    /// Follows a reloaded config on whose forwarding headers are passed on.
+    pub(crate) fn reload(&self, policy: Policy) {
+        self.0.policy.store(Arc::new(policy));
     }
 
     /// Ends the WebSockets that are left, which frees their places.
@@ -135,14 +122,10 @@ impl Proxy {
         });
     }
 
-    /// Makes the request's headers the upstream's, and gives its meter if it is to be settled.
-    fn prepare(&self, parts: &mut Parts, is_websocket: bool) -> Option<Box<Meter>> {
-        let Reloadable { policy, metered } = &**self.0.reloadable.load();
+    /// Makes the request's headers the upstream's.
+    fn prepare(&self, parts: &mut Parts, is_websocket: bool) {
         let peer = parts.extensions.get::<SocketAddr>().map(|peer| peer.ip().to_canonical());
-        headers::prepare_request(parts, peer, policy, is_websocket);
-        let meter = metered.meter(&self.0.limiter, parts.extensions.get()?)?;
-        meter.prepare_request(&mut parts.headers);
-        Some(meter)
+        headers::prepare_request(parts, peer, &self.0.policy.load(), is_websocket);
     }
 
     fn start<'a>(
@@ -153,7 +136,7 @@ impl Proxy {
         let client_upgrade =
             headers::is_websocket(&request).then(|| hyper::upgrade::on(&mut request));
         let (mut parts, body) = request.into_parts();
-        let meter = self.prepare(&mut parts, client_upgrade.is_some());
+        self.prepare(&mut parts, client_upgrade.is_some());
         let places =
             client_upgrade.as_ref().and_then(|_| parts.extensions.get().map(Decisions::places));
         let decisions = (!body.is_end_stream()).then(|| parts.extensions.get()).flatten();
@@ -162,11 +145,11 @@ impl Proxy {
             None => body.into(),
         };
         let sending = upstream.send(parts, body, client_upgrade.is_some())?;
-        Ok((sending, Underway { client_upgrade, meter, places }))
+        Ok((sending, Underway { client_upgrade, places }))
     }
 
     fn finish(&self, underway: Underway, mut response: Response<Download>) -> Answer {
-        let Underway { client_upgrade, meter, places } = underway;
+        let Underway { client_upgrade, places } = underway;
         if has_transfer_coding(response.headers()) {
             return self.report(&ForwardError::Broken(
                 "it used a transfer coding other than chunked".into(),
@@ -182,46 +165,43 @@ impl Proxy {
             }
             _ => {}
         }
-        if let Some(mut meter) = meter {
-            meter.see_head(response.headers());
-            // HTTP/2 may send trailers after a body of known length, which a client's
-            // connection would not wait for.
-            if meter.awaits_trailers()
-                && response.version() == Version::HTTP_2
-                && !response.body().is_end_stream()
-            {
-                response.headers_mut().remove(CONTENT_LENGTH);
-                response.body_mut().hide_length();
-            }
-            response.body_mut().show_to(meter);
-        }
         drop_connection_options(response.headers_mut());
         headers::drop_hop_by_hop(response.headers_mut(), switching);
-        *response.version_mut() = Version::HTTP_11;
+        // The meter needs to know of HTTP/2, and hyper answers in its client's version.
+        *response.version_mut() = response.version().max(Version::HTTP_11);
         response.map(Either::Left)
     }
 
     fn report(&self, error: &ForwardError) -> Answer {
-        let (status, text, cause) = match error {
+        let (cause, was_sent) = match error {
             ForwardError::BadRequest => {
-                return plain_answer(
+                return unsent(plain_answer(
                     StatusCode::BAD_REQUEST,
                     "the request cannot be forwarded as it is\n",
-                );
+                ));
             }
-            ForwardError::Slow(cause) => {
-                (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n", cause)
+            ForwardError::Unreached { cause, .. } | ForwardError::Unprocessed(cause) => {
+                (cause, false)
             }
-            ForwardError::Dropped(cause)
-            | ForwardError::Unprocessed(cause)
-            | ForwardError::Broken(cause) => {
-                (StatusCode::BAD_GATEWAY, "the upstream failed\n", cause)
+            ForwardError::Slow(cause)
+            | ForwardError::Dropped(cause)
+            | ForwardError::Broken(cause) => (cause, true),
+        };
+        let answer = match error.is_slow() {
+            true => {
+                plain_answer(StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n")
             }
+            false => plain_answer(StatusCode::BAD_GATEWAY, "the upstream failed\n"),
         };
         if let Some(skipped) = self.0.error_sampler.sample() {
-            tracing::warn!(status = status.as_u16(), cause, skipped, "the upstream failed");
+            tracing::warn!(
+                status = answer.status().as_u16(),
+                cause,
+                skipped,
+                "the upstream failed"
+            );
         }
-        plain_answer(status, text)
+        if was_sent { answer } else { unsent(answer) }
     }
 }
 
@@ -244,7 +224,7 @@ impl tower::Service<Request<RequestBody>> for Proxy {
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
         if let Some(refusal) = refusal(&request).filter(|_| self.0.upstream.is_some()) {
-            return Box::pin(std::future::ready(Ok(refusal)));
+            return Box::pin(std::future::ready(Ok(unsent(refusal))));
         }
         let proxy = self.clone();
         Box::pin(async move {

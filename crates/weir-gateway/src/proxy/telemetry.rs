@@ -31,7 +31,9 @@ impl UpstreamMetrics {
                 self.duration.record(sent_at.elapsed());
             }
             Err(ForwardError::BadRequest) => {}
-            Err(ForwardError::Slow(_)) => counter!(RESPONSES, "status" => "timeout").increment(1),
+            Err(error) if error.is_slow() => {
+                counter!(RESPONSES, "status" => "timeout").increment(1)
+            }
             Err(_) => counter!(RESPONSES, "status" => "error").increment(1),
         }
     }

@@ -65,8 +65,9 @@ pub struct LimitConfig {
     when: Option<BTreeMap<String, List<String>>>,
     /// The tokens that a request takes.
     cost: Option<u64>,
-    /// Makes the cost an estimate, and has the gateway read the true one from `header:NAME` or `json:POINTER`.
-    settle_from: Option<Text<CostSource>>,
+    /// Makes the cost an estimate, and has the true one read from `header:NAME`, `json:POINTER`, or a sum of
+    /// those with +. Of a list, the first that a response has counts.
+    settle_from: Option<List<Text<CostSource>>>,
     /// A shadow counts and reports, and never denies.
     mode: Option<Text<Mode>>,
     /// What decides while Redis does not.
@@ -132,10 +133,9 @@ impl LimitConfig {
         self.mode == Some(Text(Mode::Shadow))
     }
 
-    /// Where its true cost is. The gateway reads it there; the layer reads no response, so in
-    /// a program the estimate stands unless a [`Reservation`](crate::Reservation) settles it.
-    pub fn settle_from(&self) -> Option<&CostSource> {
-        self.settle_from.as_ref().map(|source| &source.0)
+    /// Where its true cost may be, the first choice first. The `weir-meter` crate reads it there.
+    pub fn settle_from(&self) -> impl Iterator<Item = &CostSource> {
+        self.settle_from.iter().flat_map(|sources| sources.iter().map(|source| &source.0))
     }
 
     fn key(&self) -> Vec<KeyPart> {
@@ -155,6 +155,8 @@ impl LimitConfig {
             "refill cannot be smooth: months, an anchor and a time zone are always windowed"
         } else if quota.is_concurrent() && self.settle_from.is_some() {
             "settle_from is for a rate, and not for concurrent"
+        } else if self.settle_from.as_ref().is_some_and(|sources| sources.is_empty()) {
+            "settle_from is an empty list"
         } else {
             return Ok(quota);
         };

@@ -42,6 +42,6 @@ mod tables;
 mod text;
 mod values;
 
-pub use cost_source::CostSource;
+pub use cost_source::{CostSource, CostTerm};
 pub use limit::LimitConfig;
 pub use policy::PolicyConfig;

@@ -1,0 +1,188 @@
+//! Walking JSON documents as their bytes come.
+
+use std::collections::VecDeque;
+
+use actson::{JsonEvent, JsonParser, feeder::JsonFeeder, options::JsonParserOptionsBuilder};
+
+use super::strings::Text;
+
+/// A level takes the parser a byte.
+const DEEPEST: usize = 16 << 10;
+/// The parser is given this much at a time, and no number may be longer.
+const PIECE: usize = 1 << 10;
+
+/// A value that is not `null`, and is no deeper than a pointer can reach.
+pub(crate) struct Value<'a> {
+    path: &'a [Step],
+    /// That of a number or a short string.
+    pub(crate) text: Option<&'a str>,
+}
+
+#[derive(Clone)]
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Value<'_> {
+    /// A `pointer` starts from a document, or from any element of a document that is an array.
+    pub(crate) fn is_at(&self, pointer: &[String]) -> bool {
+        let is_step = |(step, wanted): (&Step, &String)| match step {
+            Step::Key(key) => key == wanted,
+            Step::Index(index) => wanted.parse() == Ok(*index),
+        };
+        let is =
+            |path: &[Step]| path.len() == pointer.len() && path.iter().zip(pointer).all(is_step);
+        is(self.path) || matches!(self.path, [Step::Index(_), rest @ ..] if is(rest))
+    }
+}
+
+#[derive(Default)]
+struct Input(VecDeque<u8>);
+
+impl JsonFeeder for Input {
+    fn has_input(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    fn is_done(&self) -> bool {
+        false
+    }
+
+    fn next_input(&mut self) -> Option<u8> {
+        self.0.pop_front()
+    }
+}
+
+pub(super) struct Json {
+    parser: JsonParser<Input>,
+    text: Text,
+    /// The first `kept_depth` steps to where the parser is.
+    path: Vec<Step>,
+    kept_depth: usize,
+    depth: usize,
+    /// The bytes of the token that the parser is in, near enough.
+    token_bytes: usize,
+    /// After a mistake the rest of its line is skipped, since the next may be a document.
+    skips_line: bool,
+    has_mistakes: bool,
+}
+
+impl Json {
+    /// For pointers of up to `depth` steps.
+    pub(super) fn new(depth: usize) -> Self {
+        Self {
+            parser: parser(),
+            text: Text::default(),
+            path: Vec::new(),
+            kept_depth: depth + 1,
+            depth: 0,
+            token_bytes: 0,
+            skips_line: false,
+            has_mistakes: false,
+        }
+    }
+
+    pub(super) fn is_between_documents(&self) -> bool {
+        self.depth == 0
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.is_between_documents() && !self.has_mistakes
+    }
+
+    /// Forgets a document that has not ended.
+    pub(super) fn start_anew(&mut self) {
+        if self.depth > 0 || self.skips_line {
+            self.parser = parser();
+        }
+        self.text.abandon();
+        self.path.clear();
+        (self.depth, self.token_bytes, self.skips_line) = (0, 0, false);
+    }
+
+    pub(super) fn push(&mut self, mut bytes: &[u8], each: &mut impl FnMut(&Value<'_>)) {
+        while !bytes.is_empty() {
+            if self.skips_line {
+                let Some(end) = memchr::memchr(b'\n', bytes) else { return };
+                bytes = &bytes[end + 1..];
+                self.start_anew();
+            } else if self.text.is_open() {
+                bytes = self.text.read(bytes);
+                if !self.text.is_open() {
+                    self.parse(b"\"\"", each);
+                }
+            } else if bytes[0] == b'"' {
+                bytes = &bytes[1..];
+                self.text.open();
+            } else {
+                let piece = &bytes[..bytes.len().min(PIECE)];
+                let end =
+                    memchr::memchr2(b'"', b'\n', &piece[1..]).map_or(piece.len(), |at| at + 1);
+                self.parse(&piece[..end], each);
+                bytes = &bytes[end..];
+            }
+        }
+    }
+
+    fn parse(&mut self, bytes: &[u8], each: &mut impl FnMut(&Value<'_>)) {
+        self.parser.feeder.0.extend(bytes);
+        self.token_bytes += bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).count();
+        loop {
+            match self.parser.next_event() {
+                Ok(Some(JsonEvent::NeedMoreInput)) if self.token_bytes <= PIECE => return,
+                Ok(Some(JsonEvent::NeedMoreInput) | None) | Err(_) => break,
+                Ok(Some(event)) => self.follow(event, each),
+            }
+            self.token_bytes = 0;
+        }
+        (self.skips_line, self.has_mistakes) = (true, true);
+    }
+
+    fn follow(&mut self, event: JsonEvent, each: &mut impl FnMut(&Value<'_>)) {
+        let is_near = self.depth <= self.kept_depth;
+        match event {
+            JsonEvent::FieldName => {
+                if let Some(Step::Key(key)) = self.path.last_mut().filter(|_| is_near) {
+                    key.clear();
+                    key.push_str(&self.text.decoded().unwrap_or_default());
+                }
+                return;
+            }
+            JsonEvent::EndObject | JsonEvent::EndArray => {
+                self.depth = self.depth.saturating_sub(1);
+                self.path.truncate(self.depth);
+            }
+            JsonEvent::ValueNull => {}
+            _ if is_near => self.show(event, each),
+            _ => {}
+        }
+        let first = match event {
+            JsonEvent::StartObject => Step::Key(String::new()),
+            JsonEvent::StartArray => Step::Index(0),
+            _ => return self.end_value(),
+        };
+        self.depth += 1;
+        self.path.extend((self.depth <= self.kept_depth).then_some(first));
+    }
+
+    fn show(&self, event: JsonEvent, each: &mut impl FnMut(&Value<'_>)) {
+        // Protobuf's JSON has 64-bit numbers in quotes.
+        let quoted = (event == JsonEvent::ValueString).then(|| self.text.decoded()).flatten();
+        let is_number = matches!(event, JsonEvent::ValueInt | JsonEvent::ValueFloat);
+        let number = is_number.then(|| self.parser.current_str().ok()).flatten();
+        each(&Value { path: &self.path, text: number.or(quoted.as_deref()) });
+    }
+
+    fn end_value(&mut self) {
+        let is_near = self.depth <= self.kept_depth;
+        if let Some(Step::Index(index)) = self.path.last_mut().filter(|_| is_near) {
+            *index += 1;
+        }
+    }
+}
+
+fn parser() -> JsonParser<Input> {
+    let options = JsonParserOptionsBuilder::default().with_streaming(true).with_max_depth(DEEPEST);
+    JsonParser::new_with_options(Input::default(), options.build())
+}
