@@ -21,7 +21,8 @@ pub(super) fn may_be_exceeded(
     line: &Line,
     parts: u64,
 ) -> bool {
-    let ahead = still_asking(books, request, line) + waiting(books, request);
+    let ahead =
+        still_asking(books, request, line) + waiting(books, request) + lost_tries(books, request);
     let wanted = ((1 + ahead) * books.run.scenario.cost) as f64;
     let kept = shares::most_kept(books, request, line, parts);
     (most(books, request, line, parts) + wanted + kept) * parts as f64 > line.terms.burst as f64
@@ -35,6 +36,12 @@ fn still_asking(books: &Books<'_>, request: &Request, line: &Line) -> u64 {
         is_denied && other.process == request.process && other.during.overlaps(request.during)
     });
     if line.source == Source::Redis { 0 } else { asking.count() as u64 }
+}
+
+/// A waiter's own earlier try counts if it was lost with its connection.
+fn lost_tries(books: &Books<'_>, request: &Request) -> u64 {
+    let lost = books.run.timing.lost_calls(request).filter(|fate| fate.ran().is_some());
+    if books.run.timing.may_have_waited(request) { lost.count() as u64 } else { 0 }
 }
 
 /// A request leaves room for those in its process's queue, and for one claim from elsewhere.
