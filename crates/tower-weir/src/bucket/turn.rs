@@ -30,6 +30,8 @@ pub(crate) struct Turn {
     pub(crate) claims: bool,
     /// If it finds no place, it may still wait for one.
     pub(crate) may_wait: bool,
+    /// Redis has just refused its client a place, more than once.
+    pub(crate) insists: bool,
     /// Its places have a ceiling.
     pub(crate) adapts: bool,
 }

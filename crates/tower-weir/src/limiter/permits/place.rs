@@ -46,12 +46,14 @@ impl Place {
         most: u64,
     ) -> Option<Box<Self>> {
         let (name, quota) = (check.bucket.name.clone(), check.bucket.quota);
-        let turn = turn_of(check).map(|turn| match turn.adapts {
-            true => Turn {
-                ceiling: core.ceilings.lowered(bucket, quota.burst, core.clock.now()),
-                ..turn
-            },
-            false => turn,
+        let turn = turn_of(check).map(|mut turn| {
+            let now = core.clock.now();
+            turn.ceiling =
+                if turn.adapts { core.ceilings.lowered(bucket, quota.burst, now) } else { 0 };
+            turn.insists = turn.is_fair()
+                && !turn.may_wait
+                && core.shares.refusals.is_insisting(bucket, &turn, now);
+            turn
         });
         let lease = |holder| {
             Some(Lease {

@@ -7,6 +7,7 @@
 //! - A client alone may have every place.
 //! - Once a lighter client is refused, the places are *contested*. Those who hold some must then leave
 //!   a little headroom, so that a light client finds a place when it comes.
+//!   In Redis so must a client that holds none, if it *insists* after being refused.
 //! - A client leaves one more for the lightest that has just been refused, which evens out the floods.
 //! - Each lower priority leaves that headroom for the higher ones. Their refusals build up *pressure*,
 //!   which adds to it.
@@ -124,7 +125,9 @@ impl Contest {
             return;
         }
         let is_tight = is_admitted && bid.free <= bid.headroom() && now < self.contested_until;
-        if (is_refused || (is_tight && !turn.may_wait)) && usage < LIGHTER * self.top {
+        if (is_refused || (is_tight && !turn.may_wait))
+            && (bid.held == 0 || usage < LIGHTER * self.top)
+        {
             self.contested_until = now + CONTESTED;
         }
         if is_admitted {

@@ -66,6 +66,12 @@ impl Refusals {
         self.0.with(id, now, |shard| shard.edit(id, Refusal::default, edit));
     }
 
+    /// Whether the client has just been refused a place several times.
+    pub(crate) fn is_insisting(&self, bucket: BucketId, turn: &Turn, now: Timestamp) -> bool {
+        let is_it = |it: &Refusal| it.since < it.until && now < it.expires();
+        self.0.read(bucket.part(turn.client, turn.tier), is_it).unwrap_or(false)
+    }
+
     pub(crate) fn kept(&self, bucket: BucketId, turn: &Turn, now: Timestamp) -> Option<u64> {
         let refusal = self.0.read(bucket.part(turn.client, turn.tier), |refusal| *refusal)?;
         (now < refusal.until).then_some(refusal.kept)

@@ -7,7 +7,7 @@
 //! - with `NUMBERED`, the number and the deadline;
 //! - with `IN_TURN`, since when it has waited (8), how early it may be (4), its client (4) and
 //!   weight (2), its tier (1) and the last one (1), whether it claims (1), and bits for whether it
-//!   adapts and may wait (1), and the ceiling that its instance knows (4);
+//!   adapts, may wait and insists (1), and the ceiling that its instance knows (4);
 //! - the action's own arguments;
 //! - with `CALENDAR`, its months (1); the anchor's month number (2), day of the month (1) and days
 //!   from the epoch (2); where in the input the zone's spans are (4) and how many (2); and how many
@@ -215,7 +215,8 @@ impl Input {
         self.bytes.put_u32_le(turn.early);
         self.bytes.put_u32_le(turn.client);
         self.bytes.put_u16_le(turn.weight.max(1));
-        let flags = u8::from(turn.adapts) | u8::from(turn.may_wait) << 1;
+        let flags =
+            u8::from(turn.adapts) | u8::from(turn.may_wait) << 1 | u8::from(turn.insists) << 2;
         self.bytes.put_slice(&[turn.tier, turn.last_tier, turn.claims.into(), flags]);
         self.bytes.put_u32_le(turn.ceiling);
     }

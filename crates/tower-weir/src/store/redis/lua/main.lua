@@ -14,8 +14,10 @@ local fresh, fresh_expiry -- what that one entry makes of a missing key
 while index <= count do
   if not (all_alike and action) then
     action, flags, times, terms, rate, period, burst, cost, after = unpack_from(ENTRY, input, position)
-    -- A take or a charge, with no flags but WINDOWED (1) and NUMBERED (4), or only IN_TURN (32).
-    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32) and notes == 0 and cost > 0
+    -- A take or a charge, with no flags but WINDOWED (1) and NUMBERED (4), or IN_TURN (32) and REREAD (8).
+    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32 or flags == 40)
+      and notes == 0 and cost > 0
+    if flags == 40 and is_plain then values[index] = call('MGET', keys[index])[1] end
   end
   local value, reply, next_position = values[index], nil, after
   if not value and has_no_old_keys == nil and is_plain then
@@ -58,7 +60,7 @@ while index <= count do
       missing = missing - (now - at) * rate
       missing = (missing > 0 and missing or 0) + cost * times * period
       is_usual = is_usual and missing <= burst * period and missing < 2 ^ 51
-      if flags == 32 and is_usual then
+      if flags >= 32 and is_usual then
         turn, next_position = read_turn(input, after, keys[index], now, rate, period, burst, cost)
         is_usual = missing + turn.floor * period <= burst * period
       end

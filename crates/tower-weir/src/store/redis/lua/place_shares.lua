@@ -48,8 +48,8 @@ local function pressure(state, places)
   return is_sound and min(state.pressure, places) * math.exp((state.pressed_at - now) / CONTESTED) or 0
 end
 
--- The places that a request must leave free, if its client has `held` of them.
-local function places_kept(state, turn, places, held)
+-- The places that a request must leave free.
+local function places_kept(state, turn, places)
   local kept, room = 0, is_within(CONTESTED, state.contested_at) and headroom(places) or 0
   if turn.tier > 0 then
     local step, part = turn.may_wait and 0 or headroom(places), turn.tier / turn.last_tier
@@ -57,7 +57,7 @@ local function places_kept(state, turn, places, held)
   end
   if turn.client > 0 and turn.tier > state.top_tier and is_within(TOP_TRUSTED, state.top_at) then
     kept = kept + room + 1
-  elseif held > 0 and turn.tier == state.top_tier then
+  elseif turn.is_busy and turn.tier == state.top_tier then
     kept = kept + floor(room * (state.top > turn.usage and turn.usage / state.top or 1) + 0.5)
     local is_another = state.least_client ~= turn.client and is_within(LEAST_TRUSTED, state.least_at)
     if is_another and turn.usage > state.least then kept = kept + 1 end
@@ -78,7 +78,8 @@ local function note_request(state, turn, places, free, is_admitted)
   end
   if turn.tier ~= state.top_tier then return end
   local is_tight = is_admitted and free < headroom(places) and is_within(CONTESTED, state.contested_at)
-  if (is_refused or is_tight and not turn.may_wait) and turn.usage < 0.75 * state.top then state.contested_at = now end
+  local is_light = not turn.is_busy or turn.usage < 0.75 * state.top
+  if (is_refused or is_tight and not turn.may_wait) and is_light then state.contested_at = now end
   if is_admitted then
     state.top, state.top_at = state.top < 2 ^ 20 and max(state.top * 0.98, turn.usage) or turn.usage, now
   elseif turn.usage <= state.least or turn.client == state.least_client

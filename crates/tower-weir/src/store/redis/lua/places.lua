@@ -83,8 +83,8 @@ local function run_place(op, position)
     if state and cost > 0 then
       try_own('ZREMRANGEBYSCORE', '-inf', run_out)
       local held = try_own('ZCARD')
-      turn.usage = own_key and (held + 1) / turn.weight or 0
-      kept = places_kept(state, turn, open, held) + (goes_before(state.claim, turn) and 1 or 0)
+      turn.usage, turn.is_busy = own_key and (held + 1) / turn.weight or 0, held > 0 or turn.insists
+      kept = places_kept(state, turn, open) + (goes_before(state.claim, turn) and 1 or 0)
     end
     admitted = step == RENEW or used + kept + cost <= open
     if admitted and cost > 0 then

@@ -17,7 +17,8 @@ local function read_turn(input, position, key, now, rate, period, burst, cost)
     unpack_from('<dI4I4HBBBBI4', input, position)
   local turn = {
     since = since, early = early, client = client, weight = weight, tier = tier, last_tier = last_tier,
-    claims = claims > 0, adapts = flags % 2 == 1, may_wait = flags >= 2, ceiling = ceiling,
+    claims = claims > 0, adapts = flags % 2 == 1, may_wait = flags % 4 >= 2,
+    insists = flags >= 4, ceiling = ceiling,
     usage = 0, floor = 0, record = false,
   }
   if cost == 0 or cost > burst then return turn, after end
