@@ -16,7 +16,7 @@ use http_body_util::StreamBody;
 use tower_weir::{Bucket, Identity, Limiter, Quota};
 use weir_testkit::{Cluster, Port, avoid_midnight, eventually};
 
-use crate::support::*;
+use crate::{support::*, wire::Wire};
 
 const USAGE: &str = "json:/usage/total_tokens";
 
@@ -242,4 +242,18 @@ async fn a_request_that_never_reached_the_upstream_costs_nothing() {
         let proxy = format!("upstream = 'http://{}'\n[proxy]\nhttp2 = {http2}\n", closed.address());
         assert_eq!(Gateway::start(&(proxy + &limit)).statuses("/", &[], 10).await, [502; 10]);
     }
+}
+
+#[tokio::test]
+async fn an_upload_that_is_broken_off_keeps_its_estimate_and_a_private_cost_header_counts() {
+    let books = Books::open();
+    let gateway = books.gateway(&tokens("header:x-cost")).await;
+    let mut client = Wire::to(gateway.address()).await;
+    let head = "POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n";
+    client.send(&format!("{head}1\r\nx\r\n")).await.unwrap();
+    books.until_charged(1_000).await;
+    client.send("no size\r\n").await.unwrap();
+    assert!(client.head().await.starts_with("HTTP/1.1 400"));
+    echo(&gateway, &[("echo-x-cost", "12"), ("echo-connection", "x-cost")], String::new()).await;
+    books.until_charged(1_012).await;
 }

@@ -119,7 +119,6 @@ pub(crate) fn describe() {
             "Tokens spent that Redis has not acknowledged."
         );
         metrics::describe_gauge!("weir_waiting_requests", "Requests that are waiting their turn.");
-        metrics::gauge!("weir_waiting_requests").increment(0);
         metrics::describe_gauge!(
             "weir_concurrency_ceiling",
             "The places that an adapting limit has open."

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{SignalKind, signal};
-use tower::{Layer, service_fn};
+use tower::{Layer, service_fn, util::MapResponse};
 use tower_http::cors::CorsLayer;
 use tower_weir::{Identity, Limiter, Policy, RateLimitLayer, config::LimitConfig};
 use tracing::level_filters::LevelFilter;
@@ -22,7 +22,7 @@ use crate::{
     forward_auth::{self, ForwardAuth},
     logging::{self, DenialLog, Log, LogFormat},
     process,
-    proxy::Proxy,
+    proxy::{self, Proxy},
     reload::{self, Reload, Reloaded, Snapshot, Watched},
     server::Server,
 };
@@ -66,7 +66,10 @@ impl Gateway {
         let limiter = config.limiter()?;
         let policy = build_policy(&config, &limiter)?;
         let proxy = Proxy::new(&config, policy.clone())?;
-        let meter = MeterLayer::for_config(limiter.clone(), &config.policy);
+        let meter = match config.upstream {
+            Some(_) => MeterLayer::for_config(limiter.clone(), &config.policy),
+            None => MeterLayer::new(limiter.clone()),
+        };
         let status = Status::new(in_force(&config, &policy));
         let forward_auth = ForwardAuth::new(policy.clone(), config.forward_auth_headers);
         let layer = RateLimitLayer::new(limiter.clone(), policy);
@@ -123,7 +126,8 @@ impl Gateway {
             let limits = self.layer.layer(service_fn(forward_auth::allow));
             tokio::spawn(server.serve(self.forward_auth.around(limits), stop))
         } else {
-            let limits = self.layer.layer(self.meter.layer(self.proxy.clone()));
+            let metered = self.meter.layer(self.proxy.clone());
+            let limits = self.layer.layer(MapResponse::new(metered, proxy::for_the_client));
             tokio::spawn(server.serve(self.cors.around(limits), stop))
         };
         let (limiter, proxy) = (self.limiter.clone(), self.proxy.clone());
@@ -153,7 +157,9 @@ impl Reload for Gateway {
     fn apply(&self, (config, policy, cors, needs_restart): Self::Next) -> Reloaded {
         self.cors.replace(cors);
         self.layer.replace(policy.clone());
-        self.meter.replace(&config.policy);
+        if self.config.upstream.is_some() {
+            self.meter.replace(&config.policy);
+        }
         self.proxy.reload(policy.clone());
         self.forward_auth.reload(policy.clone());
         self.access_log.set(config.access_log);

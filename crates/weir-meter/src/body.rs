@@ -44,7 +44,7 @@ impl<B: Body<Data = Bytes>> Body for MeteredBody<B> {
             None => true,
             Some(Ok(frame)) => {
                 meter.see_frame(frame);
-                frame.is_trailers() || this.body.is_end_stream()
+                frame.is_trailers() || this.body.is_end_stream() || meter.has_seen_all_bytes()
             }
             Some(Err(_)) => false,
         };

@@ -60,6 +60,7 @@ impl Figure {
 pub(crate) struct Cost {
     pub(crate) tokens: Option<u64>,
     pub(crate) unread: Option<Unread>,
+    pub(crate) is_in_headers: bool,
     /// It is the first choice, and all in headers, so the rest of the body cannot change it.
     pub(crate) is_final: bool,
 }
@@ -76,11 +77,17 @@ impl Cost {
                 let tokens = own.iter().filter_map(|figure| figure.highest).sum();
                 let is_header = |term: &CostTerm| matches!(term, CostTerm::Header(_));
                 let is_whole = own.iter().all(Figure::is_there);
-                let is_final = choice == 0 && is_whole && source.terms().iter().all(is_header);
-                return Self { tokens: Some(tokens), unread: own_unread, is_final };
+                let is_in_headers = source.terms().iter().all(is_header);
+                let is_final = choice == 0 && is_whole && is_in_headers;
+                return Self { tokens: Some(tokens), unread: own_unread, is_in_headers, is_final };
             }
             unread = unread.or(own_unread);
         }
-        Self { tokens: None, unread: unread.or(Some(Unread::Missing)), is_final: false }
+        Self {
+            tokens: None,
+            unread: unread.or(Some(Unread::Missing)),
+            is_in_headers: false,
+            is_final: false,
+        }
     }
 }

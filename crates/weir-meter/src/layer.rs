@@ -128,7 +128,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut response = ready!(this.inner.poll(cx))?;
-        let meter = this.meter.take().and_then(|meter| show_head(meter, &response));
+        let mut meter = this.meter.take().and_then(|meter| show_head(meter, &response));
         // HTTP/2 may send trailers after a body of known length, which a client's connection
         // would not wait for.
         let hides_length = response.version() == Version::HTTP_2
@@ -136,6 +136,7 @@ where
         if hides_length {
             response.headers_mut().remove(CONTENT_LENGTH);
         }
+        meter.iter_mut().for_each(|meter| meter.expect_length(response.headers()));
         Poll::Ready(Ok(response.map(|body| MeteredBody::new(body, meter, hides_length))))
     }
 }

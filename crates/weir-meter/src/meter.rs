@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue,
-    header::{ACCEPT_ENCODING, CONTENT_ENCODING, RANGE, TE},
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, RANGE, TE, TRANSFER_ENCODING},
 };
 use http_body::Frame;
 use tower_weir::{Decisions, Limiter, Reservation, config::CostTerm};
@@ -20,6 +20,8 @@ pub(crate) struct Meter {
     limits: Vec<Metered>,
     /// `None` if no cost is in the body, or it cannot be read.
     body: Option<Reader>,
+    /// Of a body whose length was told. A server does not read on to the end of such a one.
+    bytes_left: Option<u64>,
     has_ended: bool,
 }
 
@@ -48,7 +50,8 @@ impl Meter {
             })
         };
         let limits: Vec<_> = limits.iter().filter_map(metered).collect();
-        (!limits.is_empty()).then(|| Box::new(Self { limits, body: None, has_ended: false }))
+        (!limits.is_empty())
+            .then(|| Box::new(Self { limits, body: None, bytes_left: None, has_ended: false }))
     }
 
     /// Leaves the client no way to ask for an answer whose cost cannot be read.
@@ -96,12 +99,24 @@ impl Meter {
         }
     }
 
+    /// For a response whose `headers` go to the client as they are.
+    pub(crate) fn expect_length(&mut self, headers: &HeaderMap) {
+        let length =
+            headers.get(CONTENT_LENGTH).filter(|_| !headers.contains_key(TRANSFER_ENCODING));
+        self.bytes_left = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    }
+
+    pub(crate) fn has_seen_all_bytes(&self) -> bool {
+        self.bytes_left == Some(0)
+    }
+
     /// For a response that has come to its end, and was not cut off.
     pub(crate) fn see_end(&mut self) {
         self.has_ended = true;
     }
 
     fn see_bytes(&mut self, bytes: &[u8]) {
+        self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(bytes.len() as u64));
         let Some(body) = &mut self.body else { return };
         body.push(bytes, &mut |value| {
             note(&mut self.limits, |term| match term {
@@ -138,28 +153,31 @@ fn note(limits: &mut [Metered], read: impl Fn(&CostTerm) -> Option<Result<u64, U
             }
         }
         if has_changed {
-            limit.set_cost(false);
+            limit.set_cost(false, false);
         }
     }
 }
 
 impl Metered {
-    /// Only a whole answer whose figures could be read lowers the estimate. Gives why one could not.
-    fn set_cost(&self, is_finished: bool) -> Option<Unread> {
-        let Cost { tokens, unread, is_final } = Cost::of(&self.sources.choices, &self.figures);
-        let is_sure = (is_finished || is_final) && unread.is_none();
+    /// Only a finished answer whose figures could be read lowers the estimate. Gives why they could not.
+    fn set_cost(&self, has_ended: bool, is_body_whole: bool) -> Option<Unread> {
+        let cost = Cost::of(&self.sources.choices, &self.figures);
+        let is_finished = if cost.is_in_headers { has_ended } else { is_body_whole };
+        let unread = cost.unread.or((has_ended && !is_finished).then_some(Unread::Missing));
+        let is_sure = (is_finished || cost.is_final) && unread.is_none();
         let least = if is_sure { 0 } else { self.estimate };
-        self.reservation.set_cost(tokens.unwrap_or(0).max(least));
+        self.reservation.set_cost(cost.tokens.unwrap_or(0).max(least));
         unread
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        let is_finished =
-            self.body.as_ref().map_or(self.has_ended, |it| it.is_whole(self.has_ended));
+        let is_body_whole = self.body.as_ref().is_some_and(|body| body.is_whole(self.has_ended));
         for limit in &self.limits {
-            limit.set_cost(is_finished).into_iter().for_each(|unread| limit.sources.report(unread));
+            if let Some(unread) = limit.set_cost(self.has_ended, is_body_whole) {
+                limit.sources.report(unread);
+            }
         }
     }
 }

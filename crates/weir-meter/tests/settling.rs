@@ -74,6 +74,7 @@ async fn the_first_source_that_is_there_counts() {
         (r#"{"response":{"usage":9},"usage":3}"#, 3),
         (r#"{"response":{"usage":9},"usage":null}"#, 9),
         ("{}", 12),
+        ("no JSON", 12),
     ] {
         assert_eq!(charged(sources, ("x-cost", "12"), body, Ending::Whole).await, cost, "{body}");
     }
@@ -102,6 +103,8 @@ async fn an_unfinished_answer_raises_the_estimate_and_never_lowers_it() {
         (LINES, "{\"t\":0}\n".to_owned(), Ending::HangUp, ESTIMATE),
         (LINES, "{\"t\":0,".to_owned(), Ending::Whole, ESTIMATE),
         (LINES, "{}".to_owned(), Ending::NotServed, 0),
+        (EVENTS, events(&[r#"{"t":1}"#, r#"{"x":NaN,"t":9}"#, "[DONE]"]), Ending::Whole, ESTIMATE),
+        (("content-length", "7"), r#"{"t":3}"#.to_owned(), Ending::HangUp, 3),
     ] {
         assert_eq!(charged("'json:/t'", header, &body, ending).await, cost, "{body}");
     }

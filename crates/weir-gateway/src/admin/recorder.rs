@@ -30,6 +30,7 @@ pub(crate) fn install() -> Result<PrometheusHandle> {
         "weir_log_lines_dropped_total",
         "Lines that the log's reader was too slow for."
     );
+    metrics::gauge!("weir_waiting_requests").set(0);
     Ok(handle)
 }
 

@@ -5,6 +5,8 @@ use std::{error::Error, io};
 pub(super) enum ForwardError {
     /// The request itself cannot be sent on.
     BadRequest,
+    /// The client broke off its upload, of which a part may have been sent on.
+    BadUpload,
     /// No connection could be opened, so nothing was sent.
     Unreached {
         cause: String,
@@ -19,6 +21,11 @@ pub(super) enum ForwardError {
 }
 
 impl ForwardError {
+    /// Whether the upstream has surely done nothing for the request.
+    pub(super) fn is_unsent(&self) -> bool {
+        matches!(self, Self::BadRequest | Self::Unreached { .. } | Self::Unprocessed(_))
+    }
+
     pub(super) fn is_slow(&self) -> bool {
         matches!(self, Self::Slow(_) | Self::Unreached { is_slow: true, .. })
     }

@@ -165,44 +165,40 @@ impl Proxy {
             }
             _ => {}
         }
-        drop_connection_options(response.headers_mut());
-        headers::drop_hop_by_hop(response.headers_mut(), switching);
-        // The meter needs to know of HTTP/2, and hyper answers in its client's version.
-        *response.version_mut() = response.version().max(Version::HTTP_11);
         response.map(Either::Left)
     }
 
     fn report(&self, error: &ForwardError) -> Answer {
-        let (cause, was_sent) = match error {
-            ForwardError::BadRequest => {
-                return unsent(plain_answer(
-                    StatusCode::BAD_REQUEST,
-                    "the request cannot be forwarded as it is\n",
-                ));
+        let answer = match error {
+            ForwardError::BadRequest | ForwardError::BadUpload => {
+                plain_answer(StatusCode::BAD_REQUEST, "the request cannot be forwarded as it is\n")
             }
-            ForwardError::Unreached { cause, .. } | ForwardError::Unprocessed(cause) => {
-                (cause, false)
-            }
-            ForwardError::Slow(cause)
+            ForwardError::Unreached { cause, .. }
+            | ForwardError::Unprocessed(cause)
+            | ForwardError::Slow(cause)
             | ForwardError::Dropped(cause)
-            | ForwardError::Broken(cause) => (cause, true),
-        };
-        let answer = match error.is_slow() {
-            true => {
-                plain_answer(StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n")
+            | ForwardError::Broken(cause) => {
+                let (status, text) = match error.is_slow() {
+                    true => (StatusCode::GATEWAY_TIMEOUT, "the upstream did not answer in time\n"),
+                    false => (StatusCode::BAD_GATEWAY, "the upstream failed\n"),
+                };
+                if let Some(skipped) = self.0.error_sampler.sample() {
+                    tracing::warn!(status = status.as_u16(), cause, skipped, "the upstream failed");
+                }
+                plain_answer(status, text)
             }
-            false => plain_answer(StatusCode::BAD_GATEWAY, "the upstream failed\n"),
         };
-        if let Some(skipped) = self.0.error_sampler.sample() {
-            tracing::warn!(
-                status = answer.status().as_u16(),
-                cause,
-                skipped,
-                "the upstream failed"
-            );
-        }
-        if was_sent { answer } else { unsent(answer) }
+        if error.is_unsent() { unsent(answer) } else { answer }
     }
+}
+
+/// Drops what was meant for the upstream's connection. This comes after the meter, which may need it.
+pub(crate) fn for_the_client<B>(mut response: Response<B>) -> Response<B> {
+    let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    drop_connection_options(response.headers_mut());
+    headers::drop_hop_by_hop(response.headers_mut(), switching);
+    *response.version_mut() = Version::HTTP_11;
+    response
 }
 
 async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) {

@@ -30,7 +30,7 @@ impl UpstreamMetrics {
                 self.of_status(response.status()).increment(1);
                 self.duration.record(sent_at.elapsed());
             }
-            Err(ForwardError::BadRequest) => {}
+            Err(ForwardError::BadRequest | ForwardError::BadUpload) => {}
             Err(error) if error.is_slow() => {
                 counter!(RESPONSES, "status" => "timeout").increment(1)
             }

@@ -77,7 +77,7 @@ impl Upstream {
         let version = parts.version;
         let mut sending = self.send_once(Request::from_parts(parts, upload), false);
         Ok(async move {
-            let mut deadline = Instant::now() + patience;
+            let (mut deadline, mut earlier) = (Instant::now() + patience, None);
             loop {
                 let error = match patiently(&mut sending, &source, &mut deadline, patience).await {
                     Ok(response) => return Ok(tie_to(source, response)),
@@ -92,7 +92,12 @@ impl Upstream {
                 let again = again.and_then(|head| {
                     head.into_request(self.origin(version), source.start_again()?)
                 });
-                sending = self.send_once(again.ok_or(error)?, true);
+                let Some(again) = again else {
+                    // The upstream may have worked on the first try.
+                    return Err(earlier.filter(|_| error.is_unsent()).unwrap_or(error));
+                };
+                earlier = Some(error).filter(|error| !error.is_unsent());
+                sending = self.send_once(again, true);
             }
         })
     }
@@ -186,7 +191,7 @@ async fn patiently(
 ) -> Outcome {
     loop {
         match (timeout_at(*deadline, &mut sending).await, source.progress()) {
-            (Ok(Err(_)), Some(upload)) if upload.failed => return Err(ForwardError::BadRequest),
+            (Ok(Err(_)), Some(upload)) if upload.failed => return Err(ForwardError::BadUpload),
             (Ok(outcome), _) => return outcome,
             (Err(_), Some(upload)) if upload.last_moved + patience > *deadline => {
                 *deadline = upload.last_moved + patience;

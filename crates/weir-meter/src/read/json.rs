@@ -8,8 +8,10 @@ use super::strings::Text;
 
 /// A level takes the parser a byte.
 const DEEPEST: usize = 16 << 10;
-/// The parser is given this much at a time, and no number may be longer.
+/// The parser is given this much at a time.
 const PIECE: usize = 1 << 10;
+/// It keeps a number whole, so further digits in a row are left out.
+const MOST_DIGITS: usize = 64;
 
 /// A value that is not `null`, and is no deeper than a pointer can reach.
 pub(crate) struct Value<'a> {
@@ -61,11 +63,12 @@ pub(super) struct Json {
     path: Vec<Step>,
     kept_depth: usize,
     depth: usize,
-    /// The bytes of the token that the parser is in, near enough.
-    token_bytes: usize,
+    digits: usize,
     /// After a mistake the rest of its line is skipped, since the next may be a document.
     skips_line: bool,
     has_mistakes: bool,
+    /// One of them was in an object, and so not just in text between documents.
+    has_broken_objects: bool,
 }
 
 impl Json {
@@ -77,18 +80,23 @@ impl Json {
             path: Vec::new(),
             kept_depth: depth + 1,
             depth: 0,
-            token_bytes: 0,
+            digits: 0,
             skips_line: false,
             has_mistakes: false,
+            has_broken_objects: false,
         }
     }
 
-    pub(super) fn is_between_documents(&self) -> bool {
-        self.depth == 0
+    pub(super) fn are_objects_whole(&self) -> bool {
+        !self.has_broken_objects && !self.is_in_an_object()
+    }
+
+    fn is_in_an_object(&self) -> bool {
+        matches!(self.path.first(), Some(Step::Key(_)))
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        self.is_between_documents() && !self.has_mistakes
+        self.depth == 0 && !self.has_mistakes
     }
 
     /// Forgets a document that has not ended.
@@ -96,9 +104,10 @@ impl Json {
         if self.depth > 0 || self.skips_line {
             self.parser = parser();
         }
+        self.has_broken_objects |= self.is_in_an_object();
         self.text.abandon();
         self.path.clear();
-        (self.depth, self.token_bytes, self.skips_line) = (0, 0, false);
+        (self.depth, self.digits, self.skips_line) = (0, 0, false);
     }
 
     pub(super) fn push(&mut self, mut bytes: &[u8], each: &mut impl FnMut(&Value<'_>)) {
@@ -126,15 +135,15 @@ impl Json {
     }
 
     fn parse(&mut self, bytes: &[u8], each: &mut impl FnMut(&Value<'_>)) {
-        self.parser.feeder.0.extend(bytes);
-        self.token_bytes += bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).count();
-        loop {
-            match self.parser.next_event() {
-                Ok(Some(JsonEvent::NeedMoreInput)) if self.token_bytes <= PIECE => return,
-                Ok(Some(JsonEvent::NeedMoreInput) | None) | Err(_) => break,
-                Ok(Some(event)) => self.follow(event, each),
+        self.parser.feeder.0.extend(bytes.iter().filter(|byte| {
+            self.digits = if byte.is_ascii_digit() { self.digits.saturating_add(1) } else { 0 };
+            self.digits <= MOST_DIGITS
+        }));
+        while let Ok(Some(event)) = self.parser.next_event() {
+            if event == JsonEvent::NeedMoreInput {
+                return;
             }
-            self.token_bytes = 0;
+            self.follow(event, each);
         }
         (self.skips_line, self.has_mistakes) = (true, true);
     }

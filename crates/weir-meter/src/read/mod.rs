@@ -40,7 +40,7 @@ impl Reader {
     pub(crate) fn is_whole(&self, has_ended: bool) -> bool {
         match &self.events {
             None => has_ended && self.json.is_whole(),
-            Some(events) => events.is_done() || (has_ended && self.json.is_between_documents()),
+            Some(events) => (has_ended || events.is_done()) && self.json.are_objects_whole(),
         }
     }
 }
@@ -85,7 +85,7 @@ mod tests {
             (&format!(r#"{{"a":{deep},"{long}":"{long}","u":{{"t":7}}}}"#), "7", true),
             (r#"{"u":{"t":7},"a":"#, "7", false),
             ("{\"a\":NaN,\"u\":{\"t\":1}}\n{\"u\":{\"t\":2}}\n", "2", false),
-            (&format!(r#"{{"u":{{"t":{}}}}}"#, "1".repeat(9_999)), "", false),
+            (&format!(r#"{{"a":{},"u":{{"t":7}}}}"#, "1".repeat(9_999)), "7", true),
         ] {
             assert_eq!(read("application/json", body), (found.to_owned(), is_whole), "{body:.80}");
         }
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn events_are_the_same_with_any_line_ending() {
         let stream = "\u{feff}data: {\"u\":{\"t\":1}}\n\n: {\"u\":{\"t\":0}}\n\ndata: \"text\n\n\
-            event: a\ndata:{\"u\":\nid: 7\ndata: {\"t\":2}}\n\n\ndata: {\"u\":\n\ndata: {\"u\":{\"t\":3}}";
+            event: a\ndata:{\"u\":\nid: 7\ndata: {\"t\":2}}\n\n\ndata: [1,\n\ndata: {\"u\":{\"t\":3}}";
         for ending in ["\n", "\r\n", "\r"] {
             let found = read("Text/Event-Stream; charset=utf-8", &stream.replace('\n', ending));
             assert_eq!(found, ("1 2 3".to_owned(), true), "{ending:?}");

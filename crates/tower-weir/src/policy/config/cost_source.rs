@@ -72,7 +72,7 @@ fn steps(pointer: &str) -> Result<Vec<String>, String> {
     let steps =
         pointer.strip_prefix('/').ok_or("must start with /, as /usage/total_tokens does")?;
     if steps.split('~').skip(1).any(|escaped| !escaped.starts_with(['0', '1'])) {
-        return Err("must have ~0 for a ~".into());
+        return Err("has a bare ~; write ~ as ~0".into());
     }
     if steps.split('/').any(str::is_empty) {
         return Err("has an empty step".into());
