@@ -27,7 +27,8 @@ impl Port {
             (is_free(number) && is_free(number + BUS_OFFSET))
                 .then_some(Self { number, _lock: lock })
         };
-        (0..1_000).find_map(|_| reserve(fastrand::u16(12_000..22_000))).expect("a free port")
+        // Above the slots' numbers, which a proxy that rewrites ports could not tell from one.
+        (0..1_000).find_map(|_| reserve(fastrand::u16(16_384..22_700))).expect("a free port")
     }
 
     /// Listens on it. A process that is being forked may hold the socket that found it free.
