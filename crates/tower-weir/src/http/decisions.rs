@@ -81,10 +81,9 @@ impl Decisions {
     pub(super) fn take_places(&mut self) -> Option<Held> {
         self.innermost().iter().find(|decision| decision.is_for_a_place())?;
         let layer = self.unshared();
-        let places = layer.decisions.iter_mut().filter_map(Decision::take_place);
-        let held = Arc::new(places.map(|place| *place).collect());
-        layer.places = Arc::downgrade(&held);
-        Some(Held(held))
+        let held = Held::take_from(&mut layer.decisions)?;
+        layer.places = Arc::downgrade(&held.0);
+        Some(held)
     }
 
     #[inline]

@@ -2,11 +2,20 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Verdict, limiter::Place};
+use crate::{Decision, Verdict, limiter::Place};
 
 /// Those that one layer gave. They are free once the last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Held(pub(super) Arc<Vec<Place>>);
+
+impl Held {
+    /// `None` if the `decisions` were given no place.
+    pub(super) fn take_from(decisions: &mut [Decision]) -> Option<Self> {
+        let places: Vec<_> =
+            decisions.iter_mut().filter_map(|it| Some(*it.take_place()?)).collect();
+        (!places.is_empty()).then(|| Self(Arc::new(places)))
+    }
+}
 
 /// Keeps a request's places under [concurrent](crate::Quota::concurrent) limits taken.
 ///
@@ -32,9 +41,7 @@ pub struct Places(pub(super) Vec<Held>);
 impl Places {
     /// Takes them out of a `verdict`.
     pub(crate) fn of(verdict: &mut Verdict) -> Self {
-        let places: Vec<_> =
-            verdict.0.iter_mut().filter_map(|it| Some(*it.take_place()?)).collect();
-        Self(Vec::from_iter((!places.is_empty()).then(|| Held(Arc::new(places)))))
+        Self(Vec::from_iter(Held::take_from(&mut verdict.0)))
     }
 
     #[cfg(feature = "reqwest-013")]

@@ -107,8 +107,11 @@ pub(super) fn deny_queued(core: &Core, attempts: &mut [Attempt], now: Timestamp)
             continue;
         }
         let ahead = core.queues.must_leave(id, &standing::of(core, attempts, index));
+        if ahead == 0 {
+            continue;
+        }
         let (level, share) = core.backend.level_behind(*client, check, ahead, now);
-        if ahead > 0 && !check.op_on_share(share).fits(&level) {
+        if !check.op_on_share(share).fits(&level) {
             let outcome = Outcome::declared(Status::Short, core.backend.own_source(), level);
             attempts[index].decide(Outcome { share, ..outcome });
             attempts[index].is_behind_waiters = true;
