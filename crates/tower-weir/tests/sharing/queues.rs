@@ -104,7 +104,9 @@ async fn a_large_cost_is_served_beside_another_instance_s_full_queue() {
     };
     in_three_tries(async || {
         let (small, large) = tokio::join!(offer(&one, 150.0, 1), offer(&other, 1.0, 10));
-        let is_right = large.part() > 0.9 && small.passed > 15.0;
+        // Those that came in the counted 4 s were served within 6 s.
+        let is_within_the_rate = (small.passed + 10.0 * large.passed) * 4.0 <= 10.0 + 50.0 * 6.1;
+        let is_right = large.part() > 0.9 && small.passed > 15.0 && is_within_the_rate;
         is_right.then_some(()).ok_or(format!("{small:?}, {large:?}"))
     })
     .await;
