@@ -61,10 +61,10 @@ need_redis() {
     fi
 }
 
-# The SDKs of the model APIs, and Python's linters, in a virtual environment.
+# The SDKs of the model APIs, what drives the containers, and the linters, in a virtual environment.
 need_python() {
     python="$tools/python/bin/python"
-    wanted=tests/interop/sdks/requirements.txt
+    wanted=tests/requirements.txt
     cmp -s "$wanted" "$tools/python/installed.txt" && return
     { python3 -m venv "$tools/python" || { from_apt python3-venv && python3 -m venv "$tools/python"; }; } &&
         "$python" -m pip install -q -r "$wanted" && cp "$wanted" "$tools/python/installed.txt" ||
