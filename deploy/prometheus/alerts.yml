@@ -1,3 +1,4 @@
+# Each runbook_url is a path in the repository. In a release's copy it is a whole address.
 groups:
   - name: weir
     rules:
@@ -8,7 +9,7 @@ groups:
           severity: critical
         annotations:
           summary: Redis node {{ $labels.node }} is not deciding, so its keys are limited by each instance alone.
-          runbook: docs/operations.md#weirbreakeropen
+          runbook_url: docs/operations.md#weirbreakeropen
 
       - alert: WeirDecidingByFallback
         expr: |
@@ -19,7 +20,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of decisions are made without Redis."
-          runbook: docs/operations.md#weirdecidingbyfallback
+          runbook_url: docs/operations.md#weirdecidingbyfallback
 
       # The share of calls over 25 ms: half of the default timeout.
       - alert: WeirRedisSlow
@@ -31,7 +32,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of Redis calls take more than 25 ms."
-          runbook: docs/operations.md#weirredisslow
+          runbook_url: docs/operations.md#weirredisslow
 
       # Over a tenth of a limit's requests and one a second, and three times the hour before.
       - alert: WeirDenialsSurging
@@ -49,7 +50,7 @@ groups:
           severity: warning
         annotations:
           summary: The limit {{ $labels.limit }} denies {{ $value | humanizePercentage }} of its requests.
-          runbook: docs/operations.md#weirdenialssurging
+          runbook_url: docs/operations.md#weirdenialssurging
 
       - alert: WeirReloadFailed
         expr: max by (job) (weir_reload_failed) == 1
@@ -58,7 +59,17 @@ groups:
           severity: warning
         annotations:
           summary: A changed config was refused, or needs a restart, so it is not all in force.
-          runbook: docs/operations.md#weirreloadfailed
+          runbook_url: docs/operations.md#weirreloadfailed
+
+      # One instance is enough: it misses changes, and has no rules if it has just started.
+      - alert: WeirRulesServerDown
+        expr: count by (job) (weir_xds_connected == 0)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The rules server is out of reach of {{ $value }} of the instances. Any that starts now limits nothing.
+          runbook_url: docs/operations.md#weirrulesserverdown
 
       # Every gateway has this gauge, so it says which jobs had one in the last day.
       - alert: WeirGatewaysGone
@@ -70,7 +81,7 @@ groups:
           severity: critical
         annotations:
           summary: No gateway of the job {{ $labels.job }} answers.
-          runbook: docs/operations.md#weirgatewaysgone
+          runbook_url: docs/operations.md#weirgatewaysgone
 
       # A counter appears with its first count, which is no increase. Hence the second half.
       - alert: WeirRedisLostData
@@ -86,7 +97,7 @@ groups:
           severity: warning
         annotations:
           summary: Redis has lost data. Counts that no instance remembered have started again.
-          runbook: docs/operations.md#weirredislostdata
+          runbook_url: docs/operations.md#weirredislostdata
 
       - alert: WeirCostsUnread
         expr: |
@@ -97,7 +108,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests under {{ $labels.limit }} pay only their estimate."
-          runbook: docs/operations.md#weircostsunread
+          runbook_url: docs/operations.md#weircostsunread
 
       # A rotation of the secret is over sooner.
       - alert: WeirInstancesDisagree
@@ -107,4 +118,4 @@ groups:
           severity: warning
         annotations:
           summary: Instances have different secrets or slots, so each group admits the whole quota.
-          runbook: docs/operations.md#weirinstancesdisagree
+          runbook_url: docs/operations.md#weirinstancesdisagree
