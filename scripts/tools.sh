@@ -70,3 +70,20 @@ need_python() {
         "$python" -m pip install -q -r "$wanted" && cp "$wanted" "$tools/python/installed.txt" ||
         missing "Install Python 3.10 or later, with venv and pip."
 }
+
+# The chart needs fromToml, which came with Helm 3.17.
+need_helm() {
+    have helm || { conda_create helm kubernetes-helm && link helm "$tools/helm/bin"; } ||
+        missing "Install Helm 3.17 or later, or micromamba to get it from conda-forge."
+}
+
+# Debian's Compose is version 1, which cannot read the file.
+need_compose() {
+    case $(docker-compose version --short 2>/dev/null) in
+    "" | 1.*)
+        [ -x "$tools/docker-compose/bin/docker-compose" ] || conda_create docker-compose docker-compose ||
+            missing "Install Docker Compose 2 or later, or micromamba to get it from conda-forge."
+        PATH="$tools/docker-compose/bin:$PATH"
+        ;;
+    esac
+}
