@@ -7,6 +7,7 @@ namespace: istio-system
 
 resources:
   - ../kubernetes
+  - settings.yml
   - envoy-filter.yml
 
 configMapGenerator:
@@ -18,19 +19,9 @@ configMapGenerator:
 
 patches:
   - target: { kind: Deployment, name: weir-gateway }
-    patch: |
-      - op: replace
-        path: /spec/template/spec/containers/0/args
-        value: [envoy, --rules, /etc/weir, --admin, "0.0.0.0:9090", --log-format, json]
-      - op: add
-        path: /spec/template/spec/containers/0/ports/-
-        value: { name: grpc, containerPort: 8081 }
+    path: deployment.patch.yml
   - target: { kind: Service, name: weir-gateway }
-    patch: |
-      # Istio speaks HTTP/2 to a port of this name.
-      - op: replace
-        path: /spec/ports
-        value: [{ name: grpc, port: 8081, targetPort: grpc }]
+    path: service.patch.yml
 
 replacements:
   - source: { kind: EnvoyFilter, name: weir-gateway, fieldPath: spec.configPatches }
