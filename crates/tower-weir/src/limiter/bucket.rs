@@ -1,6 +1,6 @@
 //! One client's bucket under one limit.
 
-use std::sync::Arc;
+use std::{str::FromStr, sync::Arc};
 
 use super::{identity::Identity, usage::tracking::Tracking};
 use crate::{ConfigError, bucket::Quota, store::Name};
@@ -24,6 +24,23 @@ pub enum Fallback {
 impl Fallback {
     pub(crate) fn default_for(identity: &Identity) -> Self {
         if identity.is_global() { Self::Split } else { Self::Local }
+    }
+}
+
+/// A variant's name, in any case.
+impl FromStr for Fallback {
+    type Err = ConfigError;
+
+    fn from_str(name: &str) -> Result<Self, ConfigError> {
+        match name.to_ascii_lowercase().as_str() {
+            "local" => Ok(Self::Local),
+            "split" => Ok(Self::Split),
+            "allow" => Ok(Self::Allow),
+            "deny" => Ok(Self::Deny),
+            _ => Err(ConfigError::new(format!(
+                "unknown fallback {name:?}; use local, split, allow or deny"
+            ))),
+        }
     }
 }
 
