@@ -2,7 +2,7 @@
 //!
 //! It reads the YAML rules of envoyproxy/ratelimit and gives the same answers. Its buckets are a
 //! [`Limiter`](tower_weir::Limiter)'s, so it goes on limiting when Redis is slow or gone.
-//! `weir-gateway envoy` runs it; this crate is for a server of your own.
+//! A [`RuleStream`] takes the rules from an xDS server instead. `weir-gateway envoy` runs it all; this crate is for a server of your own.
 //!
 //! ```
 //! use tower_weir::Limiter;
@@ -29,9 +29,11 @@ mod options;
 mod proto;
 mod rules;
 mod service;
+mod xds;
 
 pub use crate::{
     options::Options,
     rules::{Rule, Rules, RulesError},
     service::EnvoyService,
+    xds::{RuleStream, Subscription},
 };

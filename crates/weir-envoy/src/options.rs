@@ -1,5 +1,7 @@
 //! What envoyproxy/ratelimit takes from its environment.
 
+use tower_weir::Fallback;
+
 /// How rules are read and calls answered. Each field is named with the variable that sets it in
 /// envoyproxy/ratelimit, and is off by default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,4 +24,6 @@ pub struct Options {
     pub request_headers: Option<[String; 3]>,
     /// `RESPONSE_DYNAMIC_METADATA`: answers repeat the call, with its rules' `metadata`.
     pub dynamic_metadata: bool,
+    /// `WEIR_FALLBACK`, which is our own: the fallback of a rule that names none, as those from xDS cannot.
+    pub fallback: Option<Fallback>,
 }

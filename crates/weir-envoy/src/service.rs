@@ -27,7 +27,7 @@ use tower::{Service, service_fn};
 use tower_weir::{Decision, Limiter};
 
 use crate::{
-    Rules,
+    Rule, Rules,
     answer::answer,
     call::{MAX_CALL_BYTES, Outcome, Plan},
     capped::Capped,
@@ -44,6 +44,7 @@ const TOO_LARGE: &str = "a call is larger than 4 MiB";
 const MALFORMED: &str = "a call is malformed";
 
 type Hook<T> = Arc<dyn Fn(&T) + Send + Sync>;
+type RuleHook = Arc<dyn Fn(&Rule, &Decision) + Send + Sync>;
 
 /// Answers Envoy's `ShouldRateLimit` (v3), gRPC health checks, `GET /healthcheck` and
 /// `POST /json`. Clones are cheap, and share their rules.
@@ -60,7 +61,7 @@ struct Shared {
     rules: Arc<ArcSwap<Rules>>,
     health: HealthReporter,
     is_retired: Arc<AtomicBool>,
-    on_decision: Option<Hook<Decision>>,
+    on_decision: Option<RuleHook>,
     on_refusal: Option<Hook<str>>,
 }
 
@@ -88,7 +89,7 @@ impl EnvoyService {
 
     /// Calls `hook` for each descriptor that has a limit.
     #[must_use]
-    pub fn on_decision(mut self, hook: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
+    pub fn on_decision(mut self, hook: impl Fn(&Rule, &Decision) + Send + Sync + 'static) -> Self {
         Arc::make_mut(&mut self.0).on_decision = Some(Arc::new(hook));
         self
     }
@@ -131,7 +132,7 @@ impl EnvoyService {
         plan.charge_single_hits(&outcomes, &self.0.limiter);
         for outcome in &outcomes {
             if let (Some(hook), Outcome::Counted(counted)) = (&self.0.on_decision, outcome) {
-                hook(counted.decision);
+                hook(counted.rule, counted.decision);
             }
         }
         let dynamic_metadata =

@@ -27,6 +27,14 @@ impl Mistake {
         Self { line, cause: cause.into() }
     }
 
+    /// There, descriptors are numbered in place of lines.
+    pub(super) fn in_resource(self, resource: &str) -> RulesError {
+        RulesError(match self.line {
+            0 => format!("{resource}: {}", self.cause),
+            number => format!("{resource}: descriptor {number}: {}", self.cause),
+        })
+    }
+
     pub(super) fn in_file(self, file: &str) -> RulesError {
         RulesError(format!("{file}: line {}: {}", self.line, self.cause))
     }

@@ -1,10 +1,11 @@
-//! Rule files: read as `yaml`, checked by their `fields`, and made by `reading` into a `tree`
+//! Rules: read as `yaml` or from an xDS `resource`, checked by their `fields`, and made by `reading` into a `tree`
 //! for each domain, in which a call's descriptor finds its `rule`.
 
 mod error;
 mod fields;
 mod files;
 mod reading;
+mod resource;
 mod rule;
 mod tree;
 mod yaml;
@@ -17,6 +18,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use prost_types::Any;
 use tower_weir::{Fallback, Identity};
 
 use crate::{
@@ -27,9 +29,12 @@ use error::Mistake;
 pub use error::RulesError;
 use fields::{Fields, OF_A_FILE};
 use reading::{Reading, Trail};
+pub(crate) use resource::RESOURCE_TYPE;
+use resource::Resource;
 pub use rule::Rule;
 pub(crate) use rule::{Allowance, counter};
 use tree::{Branch, Client};
+use yaml::Node;
 
 /// The rules of any number of domains, in the YAML of envoyproxy/ratelimit.
 ///
@@ -82,6 +87,19 @@ impl Rules {
         Ok(rules)
     }
 
+    /// The same from an xDS response, which has a resource for each domain.
+    pub(crate) fn of_resources(resources: &[Any], options: &Options) -> Result<Self, RulesError> {
+        let mut rules = Self::parse([], options)?;
+        for (number, resource) in (1..).zip(resources) {
+            let resource = Resource::of(resource)
+                .map_err(|cause| RulesError(format!("resource {number}: {cause}")))?;
+            let name = format!("resource {:?}", resource.name);
+            let added = rules.add_domain(&name, &resource.to_tree());
+            added.map_err(|mistake| mistake.in_resource(&name))?;
+        }
+        Ok(rules)
+    }
+
     /// What [`load`](Self::load) reads, for a program that watches it: every file at or below
     /// `path`, through links too, but for names that start with a dot.
     ///
@@ -123,7 +141,10 @@ impl Rules {
         let Some(domain) = self.domains.get(domain_name) else {
             self.warn_of_domain.call_once(|| {
                 let domain = String::from_utf8_lossy(&domain_name[..domain_name.len().min(64)]);
-                tracing::warn!(?domain, "no rule file has a call's domain, so it is not limited");
+                tracing::warn!(
+                    ?domain,
+                    "there are no rules for a call's domain, so it is not limited"
+                );
             });
             return None;
         };
@@ -144,20 +165,12 @@ impl Rules {
     }
 
     fn add(&mut self, file: &str, text: &str) -> Result<(), RulesError> {
-        self.add_domain(file, text).map_err(|mistake| mistake.in_file(file))
+        let added = document(text).and_then(|root| self.add_domain(file, &root));
+        added.map_err(|mistake| mistake.in_file(file))
     }
 
-    fn add_domain(&mut self, file: &str, text: &str) -> Result<(), Mistake> {
-        let (root, has_more) = yaml::parse(text)?;
-        let root = root.ok_or_else(|| Mistake::at(1, "the file is empty, and so has no domain"))?;
-        if has_more {
-            return Err(Mistake::at(
-                root.line,
-                "there is a second YAML document; give each domain a file",
-            ));
-        }
-        fields::check_keys(&root)?;
-        let root = Fields::of(&root, OF_A_FILE, file)?;
+    fn add_domain(&mut self, file: &str, root: &Node) -> Result<(), Mistake> {
+        let root = Fields::of(root, OF_A_FILE, file)?;
         let name = root.text("domain")?;
         if name.is_empty() {
             return Err(root.mistake("domain", "the domain is missing or empty"));
@@ -166,7 +179,7 @@ impl Rules {
             && !self.options.merge_domains
         {
             let cause = format!(
-                "duplicate domain {name:?}, which {} has too; remove one file, or set MERGE_DOMAIN_CONFIG",
+                "duplicate domain {name:?}, which {} has too; remove one, or set MERGE_DOMAIN_CONFIG",
                 earlier.own_limits.origin
             );
             return Err(root.mistake("domain", cause));
@@ -183,6 +196,18 @@ impl Rules {
         let mut reading = Reading { file, options: &self.options, rules: &mut self.rules };
         reading.descriptors(&root, &Trail::of(name), &mut domain.root)
     }
+}
+
+/// A file's one document, with no key that belongs nowhere.
+fn document(text: &str) -> Result<Node, Mistake> {
+    let (root, has_more) = yaml::parse(text)?;
+    let root = root.ok_or_else(|| Mistake::at(1, "the file is empty, and so has no domain"))?;
+    if has_more {
+        let cause = "there is a second YAML document; give each domain a file";
+        return Err(Mistake::at(root.line, cause));
+    }
+    fields::check_keys(&root)?;
+    Ok(root)
 }
 
 impl fmt::Debug for Rules {

@@ -8,7 +8,7 @@ use tower_weir::{Bucket, Fallback, Identity, Quota};
 use super::{
     error::Mistake,
     fields::{Fields, OF_A_DESCRIPTOR, OF_A_RATE_LIMIT, OF_A_REPLACEMENT},
-    rule::{Allowance, Rule, counter, limit_name},
+    rule::{Allowance, PATH_LENGTH, Rule, counter, limit_name},
     tree::{Branch, label},
     yaml::{Meaning, Node, Value},
 };
@@ -27,18 +27,26 @@ pub(super) struct Trail {
     /// With the values too.
     labels: String,
     has_values: bool,
+    path: Vec<String>,
 }
 
 impl Trail {
     pub(super) fn of(domain: &str) -> Self {
-        Self { keys: domain.to_owned(), labels: String::new(), has_values: false }
+        Self {
+            keys: domain.to_owned(),
+            labels: String::new(),
+            has_values: false,
+            path: vec![domain.to_owned()],
+        }
     }
 
     fn on_to(&self, key: &str, value: &str) -> Self {
+        let step = if value == key { label(key, value) } else { key.to_owned() };
         Self {
             keys: format!("{}.{key}", self.keys),
             labels: format!("{}\0{}", self.labels, label(key, value)),
             has_values: self.has_values || !value.is_empty(),
+            path: self.path.iter().cloned().chain([step]).take(PATH_LENGTH).collect(),
         }
     }
 
@@ -108,7 +116,8 @@ impl Reading<'_> {
         Ok(Some(Rule {
             limit: if name.is_empty() { trail.limit_name() } else { limit_name(name, None) },
             allowance,
-            fallback: keys.fallback()?,
+            fallback: keys.fallback(self.options)?,
+            path: trail.path.clone(),
             name: name.to_owned(),
             replaces: keys
                 .rate_limit
@@ -168,11 +177,14 @@ impl<'a> LimitKeys<'a> {
         let quota =
             Unit::named(unit).and_then(|unit| counter(requests.unwrap_or(0), unit, 1, options));
         match (quota, limit.flag("unlimited")?) {
-(Some(quota), false) => Ok(Some(Allowance::Fixed(quota))),
-(None, true) => Ok(Some(Allowance::Unlimited)),
-(Some(_), true) => Err(limit.mistake("unit", "an unlimited rule takes no unit")),
-(None, false) => Err(limit.mistake("unit", format!("invalid rate limit unit {unit:?}; use second, minute, hour, day, week, month or year"))),
-}
+            (Some(quota), false) => Ok(Some(Allowance::Fixed(quota))),
+            (None, true) => Ok(Some(Allowance::Unlimited)),
+            (Some(_), true) => Err(limit.mistake("unit", "an unlimited rule takes no unit")),
+            (None, false) => {
+                let units = "second, minute, hour, day, week, month or year";
+                Err(limit.mistake("unit", format!("invalid rate limit unit {unit:?}; use {units}")))
+            }
+        }
     }
 
     fn token_bucket(&self, holder: &Fields<'_>) -> Result<Quota, Mistake> {
@@ -202,18 +214,14 @@ impl<'a> LimitKeys<'a> {
         checked.map(|_| quota).map_err(|error| holder.mistake("burst", error.to_string()))
     }
 
-    fn fallback(&self) -> Result<Fallback, Mistake> {
-        let Some(holder) = self.holding("fallback") else { return Ok(Fallback::Local) };
-        match holder.text("fallback")?.to_ascii_lowercase().as_str() {
-            "local" => Ok(Fallback::Local),
-            "split" => Ok(Fallback::Split),
-            "allow" => Ok(Fallback::Allow),
-            "deny" => Ok(Fallback::Deny),
-            other => Err(holder.mistake(
-                "fallback",
-                format!("unknown fallback {other:?}; use local, split, allow or deny"),
-            )),
-        }
+    fn fallback(&self, options: &Options) -> Result<Fallback, Mistake> {
+        let Some(holder) = self.holding("fallback") else {
+            return Ok(options.fallback.unwrap_or(Fallback::Local));
+        };
+        holder
+            .text("fallback")?
+            .parse()
+            .map_err(|error| holder.mistake("fallback", format!("{error}")))
     }
 }
 

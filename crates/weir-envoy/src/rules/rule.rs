@@ -10,6 +10,8 @@ use crate::{Options, proto::Unit};
 /// The longest name that a [`Bucket`] takes.
 const MAX_NAME: usize = 64;
 const HASH_BYTES: usize = 4;
+/// A domain and two keys.
+pub(super) const PATH_LENGTH: usize = 3;
 /// The highest rate that a [`Quota`] takes.
 const MAX_A_SECOND: u64 = 1_000_000_000;
 
@@ -24,6 +26,7 @@ pub struct Rule {
     pub(crate) limit: String,
     pub(crate) allowance: Allowance,
     pub(crate) fallback: Fallback,
+    pub(super) path: Vec<String>,
     /// As the file has it. It may be empty.
     pub(crate) name: String,
     pub(crate) replaces: Vec<String>,
@@ -50,7 +53,8 @@ impl Rule {
         Self {
             limit: limit_name(&format!("{domain}.own-limit"), None),
             allowance: Allowance::FromTheCall,
-            fallback: Fallback::Local,
+            fallback: options.fallback.unwrap_or(Fallback::Local),
+            path: vec![domain.to_owned(), "own-limit".to_owned()],
             name: String::new(),
             replaces: Vec::new(),
             is_shadow: false,
@@ -81,7 +85,13 @@ impl Rule {
         self.is_shadow || self.is_overruled
     }
 
-    /// Its file and line.
+    /// Its domain and its first two keys, by which envoyproxy/ratelimit labels metrics. A value may be
+    /// a secret, so it is there, as `KEY_VALUE`, only if it repeats its key, as Envoy Gateway's do.
+    pub fn path(&self) -> &[String] {
+        &self.path
+    }
+
+    /// Its file and line, or its xDS resource and the number of its descriptor.
     pub fn origin(&self) -> &str {
         &self.origin
     }
