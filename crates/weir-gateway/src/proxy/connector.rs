@@ -2,14 +2,11 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::uri::Scheme;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, client::WantsClientCert};
 use tokio::net::TcpStream;
 use tower::util::MapResponse;
 
@@ -17,7 +14,10 @@ use super::{
     socket::UpstreamSocket,
     verifier::{Trusted, Verifier},
 };
-use crate::config::{ProxyConfig, UpstreamUrl};
+use crate::{
+    config::{ProxyConfig, UpstreamUrl},
+    pem,
+};
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
@@ -27,14 +27,8 @@ pub(crate) type Connector = HttpsConnector<MapResponse<HttpConnector, Wrap>>;
 
 /// One for HTTP/1.1, and one for HTTP/2.
 pub(crate) fn connectors(url: &UpstreamUrl, settings: &ProxyConfig) -> Result<[Connector; 2]> {
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let trusted = trusted(url, settings.ca_file.as_deref())?;
-    let verifier = Verifier::new(Some(trusted), provider.signature_verification_algorithms);
-    let tls = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?
-        .dangerous()
-        .with_custom_certificate_verifier(verifier)
-        .with_no_client_auth();
+    let tls =
+        client_tls(url.scheme == Scheme::HTTPS, settings.ca_file.as_deref())?.with_no_client_auth();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -50,15 +44,27 @@ pub(crate) fn connectors(url: &UpstreamUrl, settings: &ProxyConfig) -> Result<[C
     Ok([http1, builder().enable_http2().wrap_connector(tcp)])
 }
 
-fn trusted(url: &UpstreamUrl, ca_file: Option<&Path>) -> Result<Trusted> {
+/// Trusts `ca_file`, or else the system's roots, which are read only if TLS `is_used`.
+pub(crate) fn client_tls(
+    is_used: bool,
+    ca_file: Option<&Path>,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let trusted = trusted(is_used, ca_file)?;
+    let verifier = Verifier::new(Some(trusted), provider.signature_verification_algorithms);
+    let tls = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?;
+    Ok(tls.dangerous().with_custom_certificate_verifier(verifier))
+}
+
+fn trusted(is_used: bool, ca_file: Option<&Path>) -> Result<Trusted> {
     let mut trusted =
         Trusted { roots: RootCertStore::empty(), given: Vec::new(), accepts_any_name: false };
     if let Some(path) = ca_file {
-        let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
-        trusted.given = read().with_context(|| format!("cannot read {}", path.display()))?;
+        trusted.given = pem::certificates(path)?;
         trusted.roots.add_parsable_certificates(trusted.given.iter().cloned());
         ensure!(!trusted.roots.is_empty(), "{} holds no PEM certificate", path.display());
-    } else if url.scheme == Scheme::HTTPS {
+    } else if is_used {
         trusted.roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         ensure!(
             !trusted.roots.is_empty(),

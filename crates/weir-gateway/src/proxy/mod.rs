@@ -43,7 +43,7 @@ use crate::{
     logging::Sampler,
     response::plain,
 };
-pub(crate) use connector::{Connector, connectors};
+pub(crate) use connector::{Connector, client_tls, connectors};
 use download::Download;
 use error::ForwardError;
 use telemetry::UpstreamMetrics;

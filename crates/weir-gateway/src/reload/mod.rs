@@ -139,7 +139,7 @@ impl<S: Reload> WatchedFile<S> {
     }
 }
 
-fn report(outcome: Result<Reloaded>, status: &Status) {
+pub(crate) fn report(outcome: Result<Reloaded>, status: &Status) {
     match outcome {
         Ok(Reloaded { loaded, needs_restart }) => {
             let (limits, keys) = (loaded.limits.len(), needs_restart.join(", "));

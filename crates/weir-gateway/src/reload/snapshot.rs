@@ -2,13 +2,12 @@
 
 use std::{
     collections::HashMap,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use weir_envoy::Rules;
 
-use crate::config;
+use crate::{config, stamp::Stamp};
 
 /// What a reload reads.
 #[derive(Clone)]
@@ -25,16 +24,8 @@ pub(crate) struct Snapshot {
     /// The text is compared, and not the time: editors and Kubernetes replace files through links.
     text: Option<String>,
     files: Vec<PathBuf>,
+    /// A list of clients is too long to read at every look.
     stamps: Vec<Option<Stamp>>,
-}
-
-/// A list of clients is too long to read at every look. Writing to it changes its `ctime`,
-/// and replacing it its inode.
-#[derive(Clone, PartialEq)]
-struct Stamp {
-    inode: (u64, u64),
-    changed: (i64, i64),
-    bytes: u64,
 }
 
 impl Snapshot {
@@ -84,13 +75,5 @@ impl Snapshot {
         let (now, before) = (self.by_file(watched), earlier.by_file(watched));
         let gone = before.keys().filter(|_| matches!(watched, Watched::Rules(_)));
         now.keys().chain(gone).filter(|file| now.get(*file) != before.get(*file)).copied().collect()
-    }
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok()?;
-        let changed = (file.ctime(), file.ctime_nsec());
-        Some(Self { inode: (file.dev(), file.ino()), changed, bytes: file.len() })
     }
 }

@@ -1,6 +1,6 @@
 //! One client connection, from accept to close.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{
     server::conn::{http1, http2},
@@ -13,12 +13,17 @@ use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::{Instant, sleep, timeout},
 };
+use tokio_rustls::server::TlsStream;
 
 use super::{
     activity::Activity, exchange::Door, handler::Handler, linger::linger, socket::WatchedSocket,
-    watchdog::Watchdog,
+    tls::Tls, watchdog::Watchdog,
 };
-use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
+use crate::{
+    access_log::AccessLog,
+    config::{ServerConfig, envoy::grpc::MaxAge},
+    logging::Sampler,
+};
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const STREAMS: u32 = 200;
@@ -29,6 +34,8 @@ const STREAM_WINDOW: u32 = 64 << 10;
 /// What all of a listener's connections have in common.
 pub(super) struct Listening {
     pub(super) settings: ServerConfig,
+    pub(super) tls: Option<Tls>,
+    pub(super) max_age: Option<MaxAge>,
     http1: http1::Builder,
     http2: http2::Builder<TokioExecutor>,
     refusals: Arc<Sampler>,
@@ -54,7 +61,15 @@ impl Listening {
             .max_concurrent_streams(STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAMS * STREAM_WINDOW);
-        Self { settings, http1, http2, refusals: Arc::default(), access_log }
+        Self {
+            settings,
+            tls: None,
+            max_age: None,
+            http1,
+            http2,
+            refusals: Arc::default(),
+            access_log,
+        }
     }
 }
 
@@ -76,14 +91,15 @@ impl NewConnection {
         let _ = SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
         let is_http2 = tokio::select! {
             biased;
+            () = ready(()), if shared.tls.is_some() => Some(true),
             sniffed = timeout(settings.header_timeout.get(), is_http2(&tcp)) => sniffed.ok().flatten(),
             _ = draining.changed() => None,
         };
         let Some(is_http2) = is_http2 else { return };
         let activity = Arc::new(Activity::new(is_http2));
         let (socket, hang_up) = WatchedSocket::new(tcp, activity.clone(), place);
-        let socket = TokioIo::new(socket);
-        let watchdog = Watchdog { activity: activity.clone(), settings, draining, since: accepted };
+        let mut watchdog =
+            Watchdog::new(activity.clone(), settings, draining, accepted, shared.max_age);
         let linger_timeout = settings.linger_timeout.get();
         let door = Door {
             handler,
@@ -94,6 +110,20 @@ impl NewConnection {
             access_log: shared.access_log.clone(),
         };
         let service = service_fn(move |request| door.answer(request));
+        if let Some(tls) = &shared.tls {
+            // Boxed, so that plain connections carry none of its state.
+            return Box::pin(async {
+                let socket = tokio::select! {
+                    socket = shake_hands(tls, socket, &shared) => socket,
+                    _ = watchdog.draining.changed() => None,
+                };
+                let Some(socket) = socket else { return };
+                let mut connection = shared.http2.serve_connection(TokioIo::new(socket), service);
+                watchdog.watch(&mut connection, |connection| connection.graceful_shutdown()).await;
+            })
+            .await;
+        }
+        let socket = TokioIo::new(socket);
         if is_http2 {
             let mut connection = Box::new(shared.http2.serve_connection(socket, service));
             watchdog.watch(&mut *connection, |connection| connection.graceful_shutdown()).await;
@@ -120,6 +150,26 @@ impl NewConnection {
             linger(&mut socket.into_inner(), linger_timeout).await;
         }
     }
+}
+
+async fn shake_hands(
+    tls: &Tls,
+    socket: WatchedSocket,
+    shared: &Listening,
+) -> Option<TlsStream<WatchedSocket>> {
+    let error =
+        match timeout(shared.settings.header_timeout.get(), tls.accept(socket)).await.ok()? {
+            Ok(stream) => return Some(stream),
+            Err(error) => error,
+        };
+    // A probe that only connects is no failure.
+    let has_left = error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|it| it.kind() == io::ErrorKind::UnexpectedEof);
+    if !has_left && let Some(skipped) = shared.refusals.sample() {
+        tracing::warn!(cause = %error, skipped, "a TLS handshake failed");
+    }
+    None
 }
 
 /// Whether the client opens with HTTP/2's preface. `None` if it closes first.

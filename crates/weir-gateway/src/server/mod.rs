@@ -8,6 +8,7 @@ mod held_body;
 mod linger;
 mod request_body;
 mod socket;
+mod tls;
 mod watchdog;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -21,11 +22,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{access_log::AccessLog, config::ServerConfig, logging::Sampler};
+use crate::{
+    access_log::AccessLog,
+    config::{ServerConfig, envoy::grpc::MaxAge},
+    logging::Sampler,
+};
 use connection::{Listening, NewConnection};
 use handler::Handler;
 pub(crate) use held_body::HeldBody;
 pub(crate) use request_body::RequestBody;
+pub(crate) use tls::Tls;
 
 const BACKLOG: u32 = 4_096;
 /// Connections over the limit that are being told so. Beyond it they are just closed.
@@ -39,7 +45,7 @@ const TOO_MANY: &[u8] =
 pub(crate) struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    shared: Arc<Listening>,
+    shared: Listening,
 }
 
 impl Server {
@@ -49,7 +55,7 @@ impl Server {
         preserve_header_case: bool,
         access_log: AccessLog,
     ) -> Result<Self> {
-        let shared = Arc::new(Listening::new(settings, preserve_header_case, access_log));
+        let shared = Listening::new(settings, preserve_header_case, access_log);
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -60,13 +66,20 @@ impl Server {
         bind().with_context(|| format!("cannot bind {address}"))
     }
 
+    /// With `tls` it serves only HTTP/2.
+    pub(crate) fn for_grpc(mut self, tls: Option<Tls>, max_age: MaxAge) -> Self {
+        (self.shared.tls, self.shared.max_age) = (tls, Some(max_age));
+        self
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
 
     /// Serves until `stop`, then lets requests finish for up to the drain timeout.
     pub(crate) async fn serve(self, handler: impl Handler, stop: impl Future<Output = ()>) {
-        let max_connections = self.shared.settings.max_connections.get();
+        let shared = Arc::new(self.shared);
+        let max_connections = shared.settings.max_connections.get();
         let places = Arc::new(Semaphore::new(max_connections as usize));
         let refusals = Arc::new(Semaphore::new(REFUSALS));
         let sampler = Sampler::default();
@@ -83,7 +96,7 @@ impl Server {
                     let connection =
                         NewConnection { tcp, peer, place, draining: draining.subscribe() };
                     while connections.try_join_next().is_some() {}
-                    connections.spawn(connection.serve(handler.clone(), self.shared.clone()));
+                    connections.spawn(connection.serve(handler.clone(), shared.clone()));
                     continue;
                 }
                 (Ok((tcp, _)), Err(_)) => {
@@ -108,7 +121,7 @@ impl Server {
         drop(self.listener);
         draining.send_replace(true);
         let all_closed = places.acquire_many(max_connections);
-        if timeout(self.shared.settings.drain_timeout.get(), all_closed).await.is_err() {
+        if timeout(shared.settings.drain_timeout.get(), all_closed).await.is_err() {
             let left = max_connections as usize - places.available_permits();
             tracing::warn!(
                 connections = left,
