@@ -1,6 +1,12 @@
 //! The command line.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    env,
+    ffi::OsString,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, Parser, Subcommand};
 use tower_weir::Quota;
@@ -10,7 +16,10 @@ use crate::{
         lists::USUAL_ENTRIES,
         order::{rate, reason, rule_duration},
     },
-    config::{Flags, envoy::EnvoyFlags},
+    config::{
+        Flags,
+        envoy::{EnvoyFlags, variables},
+    },
     logging::LogFormat,
 };
 
@@ -35,6 +44,25 @@ Exit codes: 2 for wrong flags or config, 1 for any other failure.";
 const AFTER_ENVOY_HELP: &str = "\
 It reads envoyproxy/ratelimit's environment variables too, such as REDIS_URL, RUNTIME_ROOT and
 SHADOW_MODE, and names those that it cannot honour. Flags and the config file go before them.";
+
+/// The command line, with what an image's users type put into our own words.
+pub(crate) fn arguments() -> Vec<OsString> {
+    let mut words: Vec<OsString> = env::args_os().collect();
+    let is_service = |word: &OsString| Path::new(word).ends_with("ratelimit");
+    let (replaced, ours): (_, &[&str]) = match words.as_slice() {
+        [program, ..] if is_service(program) => (1..1, &["envoy"]),
+        // Compose's `command` comes after the entry point.
+        [_, first, ..] if is_service(first) => (1..2, &["envoy"]),
+        // The image's default. That of envoyproxy/ratelimit needs no command, so many manifests have none.
+        [_, only] if only == "no-command" && variables::are_set() => (1..2, &["envoy"]),
+        [_, only] if only == "no-command" => {
+            (1..2, &["--listen=0.0.0.0:8080", "--admin=0.0.0.0:9090"])
+        }
+        _ => return words,
+    };
+    words.splice(replaced, ours.iter().map(OsString::from));
+    words
+}
 
 /// Puts a rate limit, shared through Redis, in front of an HTTP or gRPC service.
 #[derive(Parser)]
@@ -73,6 +101,8 @@ pub(crate) enum Command {
     },
     /// Say which limits cover a request, and why the others do not; it takes no tokens
     Explain(ExplainArgs),
+    /// Exit with 0 if the gateway in this container is serving; the image's health check
+    Health,
     /// Print the config file's JSON Schema, for editors
     Schema,
     /// Say whom a config's limits would have denied, from access logs

@@ -21,6 +21,7 @@ use crate::{
     cors::Cors,
     failure::Failure,
     forward_auth::{self, ForwardAuth},
+    health,
     jwks::{self, KeyFollower, KeyServer},
     logging::{self, DenialLog, Log, LogFormat},
     process,
@@ -128,6 +129,7 @@ impl Gateway {
         if let Some((address, metrics)) = self.config.admin.zip(metrics) {
             Admin::start(metrics, self.status.clone(), address.0.0, self.config.server, log)?;
         }
+        health::serve();
         announce(&self.config, server.address(), &self.flags);
 
         let serving = if self.config.forward_auth {

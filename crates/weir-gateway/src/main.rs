@@ -13,9 +13,11 @@ mod explain;
 mod failure;
 mod forward_auth;
 mod gateway;
+mod health;
 mod hop_by_hop;
 mod jwks;
 mod logging;
+mod pem;
 mod process;
 mod proxy;
 mod reload;
@@ -25,8 +27,10 @@ mod rpc;
 mod secrets;
 mod send;
 mod server;
+mod stamp;
 mod table;
 mod webhook;
+mod xds;
 
 use std::process::ExitCode;
 
@@ -39,7 +43,7 @@ use failure::Failure;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::try_parse_from(cli::arguments()) {
         Ok(cli) => cli,
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {

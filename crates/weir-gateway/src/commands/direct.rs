@@ -15,6 +15,7 @@ use crate::{
         Config, Flags,
         envoy::{EnvoyConfig, EnvoyFlags},
     },
+    xds,
 };
 
 /// What a command needs of the limits. A list needs nothing, so it works without the plans' files.
@@ -27,14 +28,16 @@ pub(super) enum Wants {
 }
 
 /// Without a config that has limits, the fleet is the Envoy service's.
-pub(super) fn fleet(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<Fleet> {
+pub(super) async fn fleet(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<Fleet> {
     let FleetArgs { config: file, rules, redis, prefix, .. } = args.clone();
     let has_file = file.is_some();
     let (config, limits) = match &file {
         Some(path) if rules.is_none() && !Config::read(path)?.policy.limits().is_empty() => {
             let config = Config::load(&Flags { config: file, redis, prefix, ..Flags::default() })?;
-            let limits =
-                load(wants, || Ok(Limits::of_gateway(&config.policy, config.build_policy()?)));
+            let limits = load(wants, async || {
+                Ok(Limits::of_gateway(&config.policy, config.build_policy()?))
+            })
+            .await;
             (config, limits)
         }
         _ => {
@@ -46,8 +49,13 @@ pub(super) fn fleet(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<F
                 prefix,
                 ..EnvoyFlags::default()
             })?;
-            let wants = if are_given || config.rules.exists() { wants } else { Wants::Nothing };
-            let limits = load(wants, || Ok(Limits::Envoy(Arc::new(config.load_rules()?))));
+            let has_rules = are_given || config.xds.is_some() || config.rules.exists();
+            let rules = async || match &config.xds {
+                Some(server) => xds::fetch(server).await,
+                None => config.load_rules(),
+            };
+            let wants = if has_rules { wants } else { Wants::Nothing };
+            let limits = load(wants, async || Ok(Limits::Envoy(Arc::new(rules().await?)))).await;
             (config.common, limits)
         }
     };
@@ -68,11 +76,11 @@ pub(super) fn fleet(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<F
     })
 }
 
-fn load(wants: Wants, limits: impl FnOnce() -> Result<Limits>) -> Result<Limits> {
+async fn load(wants: Wants, limits: impl AsyncFnOnce() -> Result<Limits>) -> Result<Limits> {
     match wants {
         Wants::Nothing => Ok(Limits::Unknown),
-        Wants::Limits => limits(),
-        Wants::AnyLimits => Ok(limits().unwrap_or(Limits::Unknown)),
+        Wants::Limits => limits().await,
+        Wants::AnyLimits => Ok(limits().await.unwrap_or(Limits::Unknown)),
     }
 }
 

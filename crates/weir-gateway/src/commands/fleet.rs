@@ -36,10 +36,10 @@ enum Way {
 }
 
 impl Way {
-    fn of(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<Self, Failure> {
+    async fn of(args: &FleetArgs, wants: Wants, is_forced: bool) -> Result<Self, Failure> {
         let way = match &args.api {
             Some(url) => Remote::new(url).map(Box::new).map(Self::Api),
-            None => direct::fleet(args, wants, is_forced).map(Self::Redis),
+            None => direct::fleet(args, wants, is_forced).await.map(Self::Redis),
         };
         way.map_err(Failure::Input)
     }
@@ -62,7 +62,7 @@ pub(super) async fn carry_out(
     } else {
         Wants::Limits
     };
-    let way = Way::of(&args.fleet, wants, args.force)?;
+    let way = Way::of(&args.fleet, wants, args.force).await?;
     let order = Order { limit: args.limit, client: args.identity, digest: args.digest, ..terms };
     let report: Report = match way {
         Way::Redis(fleet) => actions::carry_out(&fleet, action, &order, &direct::user()).await?,
@@ -72,7 +72,7 @@ pub(super) async fn carry_out(
 }
 
 pub(super) async fn top(args: &ListArgs) -> Result<String, Failure> {
-    let way = Way::of(&args.fleet, Wants::Nothing, false)?;
+    let way = Way::of(&args.fleet, Wants::Nothing, false).await?;
     let rows = match &way {
         Way::Redis(fleet) => lists::top(fleet).await?,
         Way::Api(api) => api.get("top").await?,
@@ -99,7 +99,7 @@ pub(super) async fn rules(args: RulesArgs) -> Result<String, Failure> {
             reason: args.reason.unwrap_or_default(),
         };
         let Imported { set, ended, unknown_limits } =
-            match Way::of(&args.fleet, Wants::Limits, args.force)? {
+            match Way::of(&args.fleet, Wants::Limits, args.force).await? {
                 Way::Redis(fleet) => import::import(&fleet, import, &direct::user()).await?,
                 Way::Api(api) => api.post("rules", &import).await?,
             };
@@ -108,7 +108,7 @@ pub(super) async fn rules(args: RulesArgs) -> Result<String, Failure> {
             .map(|limit| format!("note: the config has no limit named {limit}.\n"));
         return Ok(format!("set: {set}\nended already: {ended}\n{}", notes.collect::<String>()));
     }
-    let way = Way::of(&args.fleet, Wants::Nothing, false)?;
+    let way = Way::of(&args.fleet, Wants::Nothing, false).await?;
     let rows = match &way {
         Way::Redis(fleet) => lists::rules(fleet).await?,
         Way::Api(api) => api.get("rules").await?,
@@ -139,7 +139,7 @@ fn read_rules(path: &Path) -> Result<Vec<RuleRow>> {
 }
 
 pub(super) async fn audit(args: &AuditArgs) -> Result<String, Failure> {
-    let way = Way::of(&args.list.fleet, Wants::Nothing, false)?;
+    let way = Way::of(&args.list.fleet, Wants::Nothing, false).await?;
     let rows = match &way {
         Way::Redis(fleet) => lists::audit(fleet, args.last).await?,
         Way::Api(api) => api.get(&format!("audit?last={}", args.last)).await?,
@@ -161,7 +161,7 @@ pub(super) async fn audit(args: &AuditArgs) -> Result<String, Failure> {
 
 /// It prints each piece as it comes.
 pub(super) async fn usage(args: UsageArgs) -> Result<String, Failure> {
-    let way = Way::of(&args.fleet, Wants::Limits, false)?;
+    let way = Way::of(&args.fleet, Wants::Limits, false).await?;
     let UsageArgs { limit, from, to, by_day, by_model, json, csv, .. } = args;
     let format = if json {
         Format::Json

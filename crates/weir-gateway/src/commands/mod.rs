@@ -16,6 +16,7 @@ use crate::{
     config::{self, Config, envoy::variables},
     explain,
     failure::Failure,
+    health,
     jwks::KeyServer,
     logging,
     proxy::Proxy,
@@ -39,6 +40,7 @@ async fn report(command: Command) -> Result<String, Failure> {
     match command {
         Command::Check { file } => check(&file).map_err(Failure::Input),
         Command::Explain(request) => explain::report(&request).map_err(Failure::Input),
+        Command::Health => health::ask().await.map_err(Failure::Runtime),
         Command::Schema => Ok(config::schema()),
         Command::Replay(args) => replay::report(&args),
         Command::Inspect(client) => {

@@ -1,9 +1,11 @@
 //! The Envoy service's settings: from flags, then a config file, and then the environment
 //! variables of envoyproxy/ratelimit.
 
+pub(crate) mod grpc;
 mod redis;
 mod unhonoured;
 pub(crate) mod variables;
+pub(crate) mod xds;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -20,6 +22,7 @@ use super::{
     values::{ListenAddress, Text, TimeSpan},
 };
 pub(crate) use unhonoured::check_variables;
+use xds::XdsConfig;
 
 /// Half of the 20 ms that Envoy waits, so that the fallback's answer is still in time.
 const REDIS_TIMEOUT: Duration = Duration::from_millis(10);
@@ -45,7 +48,7 @@ pub(crate) struct EnvoyFlags {
     #[arg(long, value_name = "TEXT")]
     pub(crate) prefix: Option<String>,
     /// The longest that a call waits for Redis; keep it below Envoy's timeout [default: 10ms]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", env = "WEIR_REDIS_TIMEOUT")]
     pub(crate) redis_timeout: Option<Text<TimeSpan>>,
     /// Where to serve the live page, /metrics, /healthz and /status [default: nowhere]
     #[arg(long, value_name = "ADDR")]
@@ -58,8 +61,10 @@ pub(crate) struct EnvoyFlags {
 pub(crate) struct EnvoyConfig {
     /// What it has in common with a gateway's.
     pub(crate) common: Config,
+    /// Where the rules are, unless they come from `xds`.
     pub(crate) rules: PathBuf,
-    options: Options,
+    pub(crate) xds: Option<XdsConfig>,
+    pub(crate) options: Options,
     /// The config file as it was written, to tell what it sets from what are defaults.
     written: toml::Table,
     flags: EnvoyFlags,
@@ -104,10 +109,16 @@ impl EnvoyConfig {
             }
         }
         let rules = flags.rules.clone().map_or_else(variables::rules, Ok)?;
-        Ok(Self { common, rules, options: variables::options()?, written, flags: flags.clone() })
+        let options = variables::options()?;
+        let xds = if flags.rules.is_some() { None } else { XdsConfig::of_variables(&options)? };
+        Ok(Self { common, rules, xds, options, written, flags: flags.clone() })
     }
 
+    /// Those of the files. None if there is no such place, and it may start without rules.
     pub(crate) fn load_rules(&self) -> Result<Rules> {
+        if !self.rules.exists() && variables::may_start_without_rules()? {
+            return Ok(Rules::parse([], &self.options)?);
+        }
         ensure!(
             self.flags.rules.is_some() || self.rules.exists(),
             "there are no rules at {}; give --rules, or set RUNTIME_ROOT and RUNTIME_SUBDIRECTORY",

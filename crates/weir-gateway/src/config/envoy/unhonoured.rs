@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::config::environment::{switch, variable};
 
 /// Names, in which a last `*` is any ending, and what holds in their place.
-const IGNORED: [(&[&str], &str); 10] = [
+const IGNORED: [(&[&str], &str); 9] = [
     (
         &[
             "USE_STATSD",
@@ -19,10 +19,9 @@ const IGNORED: [(&[&str], &str); 10] = [
             "DISABLE_STATS",
             "NEAR_LIMIT_RATIO",
             "PROMETHEUS_PATH",
-            "PROMETHEUS_MAPPER_YAML",
             "PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS",
         ],
-        "the metrics are Prometheus's, at /metrics on --admin, under names of their own",
+        "the metrics are Prometheus's, at /metrics on --admin or PROMETHEUS_ADDR",
     ),
     (&["DEBUG_HOST", "DEBUG_PORT"], "there is a live page on --admin"),
     (&["TRACING_*"], "no traces are exported"),
@@ -41,10 +40,9 @@ const IGNORED: [(&[&str], &str); 10] = [
         "denials are always cached, and a key expires when its window ends",
     ),
     (
-        &["GRPC_MAX_CONNECTION_AGE*"],
-        "connections have no age limit; set max_connection_duration in Envoy",
+        &["XDS_CLIENT_BACKOFF_*", "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL"],
+        "the xDS server is tried again after at most 5 s",
     ),
-    (&["HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"], "it starts only once its rules have loaded"),
 ];
 
 /// Refuses those without which the service would be of no use, or less safe than was asked.
@@ -53,15 +51,7 @@ pub(crate) fn check_variables() -> Result<()> {
     let is = |name, usual: &str| {
         anyhow::Ok(variable(name)?.is_none_or(|value| value.eq_ignore_ascii_case(usual)))
     };
-    ensure!(
-        is("CONFIG_TYPE", "file")?,
-        "CONFIG_TYPE: rules come only from files, and not through xDS"
-    );
     ensure!(is("BACKEND_TYPE", "redis")?, "BACKEND_TYPE: only redis is supported");
-    ensure!(
-        !switch("GRPC_SERVER_USE_TLS")?,
-        "GRPC_SERVER_USE_TLS: only plain gRPC is served; put a sidecar in front for TLS"
-    );
     ensure!(variable("GRPC_UDS")?.is_none(), "GRPC_UDS: gRPC is served only over TCP");
 
     // What is switched off is honoured.

@@ -15,7 +15,7 @@ use crate::{
     logging::LogFormat,
 };
 
-fn variable_or(name: &str, default: &str) -> Result<String> {
+pub(super) fn variable_or(name: &str, default: &str) -> Result<String> {
     Ok(variable(name)?.unwrap_or_else(|| default.to_owned()))
 }
 
@@ -29,8 +29,19 @@ pub(super) fn rules() -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Whether the environment was written for envoyproxy/ratelimit, which always needs Redis and rules.
+pub(crate) fn are_set() -> bool {
+    let names = ["RUNTIME_ROOT", "RUNTIME_SUBDIRECTORY", "CONFIG_TYPE", "REDIS_URL"];
+    names.iter().any(|name| std::env::var_os(name).is_some())
+}
+
 pub(crate) fn may_start_without_rules() -> Result<bool> {
-    switch("FORCE_START_WITHOUT_INITIAL_CONFIG")
+    Ok(switch("FORCE_START_WITHOUT_INITIAL_CONFIG")?
+        && !switch("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")?)
+}
+
+pub(crate) fn wants_prometheus() -> Result<bool> {
+    switch("USE_PROMETHEUS")
 }
 
 pub(crate) fn options() -> Result<Options> {
@@ -41,6 +52,8 @@ pub(crate) fn options() -> Result<Options> {
     options.quota_mode = switch("QUOTA_MODE")?;
     options.stop_counting_when_over = switch("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT")?;
     options.dynamic_metadata = switch("RESPONSE_DYNAMIC_METADATA")?;
+    options.fallback =
+        variable("WEIR_FALLBACK")?.map(|name| name.parse()).transpose().context("WEIR_FALLBACK")?;
     if switch("LIMIT_RESPONSE_HEADERS_ENABLED")? {
         options.response_headers = Some(headers("LIMIT")?);
     }
@@ -73,7 +86,7 @@ pub(super) fn address(host: &str, port: &str, usual_port: u16) -> Result<SocketA
 }
 
 pub(super) fn metrics_address() -> Result<Option<SocketAddr>> {
-    if !switch("USE_PROMETHEUS")? {
+    if !wants_prometheus()? {
         return Ok(None);
     }
     let address = variable_or("PROMETHEUS_ADDR", ":9090")?;
