@@ -132,7 +132,9 @@ async fn the_variables_find_a_cluster_and_sentinels() {
 fn what_cannot_be_honoured_or_read_stops_it_and_is_named() {
     let port = Port::reserve().address().to_string();
     for (name, value) in [
-        ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
+        ("CONFIG_TYPE", "GRPC_XDS_DELTA"),
+        ("WEIR_FALLBACK", "open"),
+        ("GRPC_MAX_CONNECTION_AGE", "long"),
         ("GRPC_SERVER_USE_TLS", "true"),
         ("BACKEND_TYPE", "memcache"),
         ("GRPC_UDS", "/a"),
@@ -260,7 +262,7 @@ async fn idle_instances_with_a_split_rule_count_each_other_and_an_unknown_domain
     let services = [(); 2].map(|()| Gateway::envoy(&rules, &["--redis", &redis.url()]));
     eventually("both are counted", async || services[0].health().await["instances"] == 2).await;
     assert_eq!(admitted(&services, "ada", 30).await, 30);
-    services[0].until_logged("no rule file has a call's domain", 1).await;
+    services[0].until_logged("no rules for a call's domain", 1).await;
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ pub(crate) fn binary() -> Command {
     binary_at(Path::new(env!("CARGO_BIN_EXE_weir-gateway")))
 }
 
-fn binary_at(program: &Path) -> Command {
+pub(crate) fn binary_at(program: &Path) -> Command {
     let mut command = Command::new(program);
     for variable in
         ["WEIR_REDIS_URL", "WEIR_SECRET", "WEIR_LOG_FORMAT", "RUST_LOG", "REDIS_URL", "LOG_LEVEL"]
@@ -158,23 +158,43 @@ impl Gateway {
         })
     }
 
+    /// The Envoy service as a manifest starts it: as `ratelimit`, with only variables. Its port is that
+    /// of `/json`. It may not be listening yet.
+    pub(crate) fn ratelimit(variables: &[(&str, &str)]) -> Self {
+        let (port, admin, directory) = (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
+        let link = directory.path().join("ratelimit");
+        symlink(env!("CARGO_BIN_EXE_weir-gateway"), &link).unwrap();
+        let mut command = binary_at(&link);
+        command.envs([("HOST", "127.0.0.1"), ("GRPC_HOST", "127.0.0.1"), ("GRPC_PORT", "0")]);
+        command.env("PORT", port.number().to_string()).env("USE_PROMETHEUS", "true");
+        command.env("PROMETHEUS_ADDR", admin.address().to_string()).envs(variables.iter().copied());
+        Self::launch(command, port, admin, directory)
+    }
+
     pub(crate) fn rules_path(&self) -> PathBuf {
         self.directory.path().join("ratelimit/config")
     }
 
-    fn spawn(mut command: Command, port: Port, admin: Port, directory: TempDir) -> Self {
+    fn spawn(command: Command, port: Port, admin: Port, directory: TempDir) -> Self {
+        Self::launch(command, port, admin, directory).listening()
+    }
+
+    fn launch(mut command: Command, port: Port, admin: Port, directory: TempDir) -> Self {
         let log = File::create(directory.path().join("log")).unwrap();
         command.stdout(log.try_clone().unwrap()).stderr(log);
         let client =
             Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
         let (process, program) =
             (Process::spawn(&mut command).unwrap(), command.get_program().into());
-        let mut gateway = Self { process, client, port, admin, directory, program };
+        Self { process, client, port, admin, directory, program }
+    }
+
+    pub(crate) fn listening(mut self) -> Self {
         wait_until("the gateway listens", || {
-            assert!(gateway.process.exit_status().is_none(), "{}", gateway.log());
-            gateway.log().contains("limits")
+            assert!(self.process.exit_status().is_none(), "{}", self.log());
+            self.log().lines().any(|line| line.contains("listening") && line.contains("limits"))
         });
-        gateway
+        self
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

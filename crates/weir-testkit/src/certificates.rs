@@ -1,6 +1,9 @@
 //! A private CA, and one certificate from it that serves both ends.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -45,6 +48,11 @@ impl Certificates {
             Ok(files)
         };
         issue().expect("test certificates")
+    }
+
+    /// Where the three files are.
+    pub fn directory(&self) -> &Path {
+        self.0.path()
     }
 
     /// The file `ca`, `cert` or `key`.
