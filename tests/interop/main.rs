@@ -2,6 +2,7 @@
 
 mod browser;
 mod chromium;
+mod envoy_gateway;
 mod limit_req;
 mod nginx;
 mod openssl;
@@ -14,3 +15,6 @@ mod sdks;
 mod support;
 mod twemproxy;
 mod upgrade;
+#[allow(dead_code, reason = "it serves the other end-to-end tests too")]
+#[path = "../xds_server.rs"]
+mod xds_server;

@@ -7,7 +7,7 @@ use weir_testkit::{Port, Server};
 
 const SELF_SIGNED: &str = "req -x509 -newkey rsa:2048 -nodes -days 2";
 
-fn openssl(directory: &Path, words: &str) {
+pub(crate) fn openssl(directory: &Path, words: &str) {
     let output =
         Command::new("openssl").args(words.split(' ')).current_dir(directory).output().unwrap();
     assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));

@@ -53,7 +53,7 @@ fn changed(text: String, changes: &[(&str, &str)]) -> String {
 }
 
 /// The port of an app that answers with the length of the body.
-async fn app() -> String {
+pub(crate) async fn app() -> String {
     let app = Router::new().route("/a/forbidden", any(async || StatusCode::FORBIDDEN));
     let line = upstream(app.fallback(any(async |body: Bytes| body.len().to_string()))).await;
     line.rsplit(':').next().unwrap().trim_end_matches(['\'', '\n']).to_owned()
