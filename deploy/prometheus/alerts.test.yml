@@ -108,7 +108,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
-              summary: The rules server is out of reach of 1 of the instances. Any that starts now limits nothing.
+              summary: The rules server is out of reach of 1 of the instances. Any that starts now has no rules.
               runbook_url: docs/operations.md#weirrulesserverdown
       - { eval_time: 12m, alertname: WeirRulesServerDown }
 

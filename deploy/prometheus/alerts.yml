@@ -68,7 +68,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The rules server is out of reach of {{ $value }} of the instances. Any that starts now limits nothing.
+          summary: The rules server is out of reach of {{ $value }} of the instances. Any that starts now has no rules.
           runbook_url: docs/operations.md#weirrulesserverdown
 
       # Every gateway has this gauge, so it says which jobs had one in the last day.
