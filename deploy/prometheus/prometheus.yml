@@ -11,3 +11,4 @@ scrape_configs:
       - names: [gateway]
         type: A
         port: 9090
+        refresh_interval: 5s

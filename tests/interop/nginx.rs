@@ -44,7 +44,8 @@ async fn site() -> Site {
     let servers = gateways.each_ref().map(|gateway| format!("server {};", gateway.address()));
     let nginx = Program::nginx(|port| {
         let listen = format!("listen {};", port.address());
-        SHIPPED.replace("server gateway:8080;", &servers.concat()).replace("listen 8080;", &listen)
+        let fixed = SHIPPED.replace("resolver 127.0.0.11 valid=2s ipv6=off;", "");
+        fixed.replace("server gateway:8080 resolve;", &servers.concat()).replace("listen 8080;", &listen)
     });
     Site { nginx, _gateways: gateways, _redis: redis }
 }
