@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use weir_testkit::{Cluster, Server, avoid_midnight, eventually};
+use weir_testkit::{Cluster, Port, Server, avoid_midnight, eventually};
 
 use crate::support::*;
 
@@ -54,7 +54,14 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
         gateway.metric("weir_redis_errors_total").await > 0.0
     })
     .await;
-    let exported = names(&gateway.admin("/metrics").await);
+    let nobody = Port::reserve();
+    let service = Gateway::ratelimit(&[
+        ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
+        ("CONFIG_GRPC_XDS_SERVER_URL", &nobody.address().to_string()),
+        ("FORCE_START_WITHOUT_INITIAL_CONFIG", "true"),
+    ]);
+    let of_envoy = service.listening().admin("/metrics").await;
+    let exported = names(&(gateway.admin("/metrics").await + &of_envoy));
     for file in [
         "deploy/prometheus/alerts.yml",
         "deploy/grafana/dashboards/weir.json",
