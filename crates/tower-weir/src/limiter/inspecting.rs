@@ -147,9 +147,13 @@ impl Limiter {
     ///
     /// # Errors
     ///
-    /// If Redis does not answer.
+    /// If Redis does not answer. It may still make the reset, so the [audit](Self::audit) notes the try.
     pub async fn reset(&self, bucket: &Bucket) -> Result<(), StoreError> {
-        self.lift(bucket, Action::Reset).await?;
+        self.allow(bucket, Touches::Bucket).await?;
+        if let Err(error) = self.lift(bucket, Action::Reset).await {
+            self.record(self.audit_entry(Deed::UnconfirmedReset, bucket)).await;
+            return Err(error);
+        }
         if bucket.tracking.is_some() {
             let (core, recorder) = (&self.core, &self.core.recorder);
             let nothing = Settlement::new(&core.overridden(bucket), &core.keys, 0, 0);
@@ -160,6 +164,7 @@ impl Limiter {
     }
 
     pub(crate) async fn is_paused(&self, bucket: &Bucket) -> Result<bool, StoreError> {
+        self.allow(bucket, Touches::Bucket).await?;
         let bucket = self.core.identified(bucket);
         let quota = if bucket.has_tokens() { bucket.quota } else { Quota::per_second(1) };
         let (_, levels) = self.administer("inspect", &[(&bucket, Op::take(quota, 0))]).await?;
@@ -168,7 +173,6 @@ impl Limiter {
 
     /// Resets or resumes a bucket, and forgets the denials that count towards a ban.
     pub(crate) async fn lift(&self, bucket: &Bucket, action: Action) -> Result<(), StoreError> {
-        self.allow(bucket, Touches::Bucket).await?;
         let (core, bucket) = (&self.core, &self.core.identified(bucket));
         core.records
             .denial_counts

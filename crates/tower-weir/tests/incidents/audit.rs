@@ -86,6 +86,27 @@ async fn a_reset_is_made_while_the_trail_s_shard_is_frozen_and_its_entry_follows
 }
 
 #[tokio::test]
+async fn a_reset_that_ends_in_an_error_and_is_made_all_the_same_has_an_entry() {
+    let cluster = Cluster::start();
+    let (limiter, trail) =
+        (ready(on(cluster.url()).timeout(ms(500))).await, cluster.shard_of(&"A".repeat(22)));
+    let shard_of = |it: &tower_weir::Bucket| cluster.shard_of(&limiter.digest(&it.identity()));
+    let mut clients = (0..).map(|number| bucket(&format!("client {number}"), stock(5)));
+    let acme = clients.find(|it| shard_of(it) != trail).unwrap();
+    assert_eq!(admitted(&limiter, &acme, 3).await, 3);
+    limiter.flush(PATIENT).await.unwrap();
+
+    let shard = cluster.nodes[shard_of(&acme)].process();
+    shard.freeze();
+    limiter.acting_as("Ada", "why").reset(&acme).await.unwrap_err();
+    shard.thaw();
+    let reader = ready(patient(cluster.url())).await;
+    eventually("it was made", async || used(&reader, &acme).await == 0).await;
+    eventually("it is listed", async || !reader.audit(9).await.unwrap().is_empty()).await;
+    assert_eq!(told(&reader.audit(9).await.unwrap()), ["Ada unconfirmed_reset (why)"]);
+}
+
+#[tokio::test]
 async fn a_ban_is_listed_apart_from_the_changes() {
     let server = Server::start();
     let (limiter, ada) = (ready(patient(server.url())).await, bucket("ada", stock(1)));

@@ -15,6 +15,8 @@ use crate::{
 
 /// In characters.
 const LONGEST_TEXT: usize = 500;
+const ACTIONS: [&str; 7] =
+    ["override", "block", "clear", "reset", "unconfirmed_clear", "unconfirmed_reset", "ban"];
 
 /// Who makes a change, and why.
 #[derive(Debug)]
@@ -63,6 +65,9 @@ pub(crate) enum Deed {
     Block(Micros),
     Clear,
     Reset,
+    /// These were sent, and ended in an error. Redis may have made them all the same.
+    UnconfirmedClear,
+    UnconfirmedReset,
     Ban(Micros),
 }
 
@@ -79,6 +84,8 @@ impl AuditEntry {
             Deed::Block(length) => ("block", length, None),
             Deed::Clear => ("clear", Micros::ZERO, None),
             Deed::Reset => ("reset", Micros::ZERO, None),
+            Deed::UnconfirmedClear => ("unconfirmed_clear", Micros::ZERO, None),
+            Deed::UnconfirmedReset => ("unconfirmed_reset", Micros::ZERO, None),
             Deed::Ban(length) => ("ban", length, None),
         };
         let author = author.unwrap_or_else(Author::this_program);
@@ -101,7 +108,8 @@ impl AuditEntry {
         &self.author.reason
     }
 
-    /// `override`, `block`, `clear`, `reset` or `ban`.
+    /// `override`, `block`, `clear`, `reset` or `ban`. One that was sent and ended in an error, and so may
+    /// have been made, is `unconfirmed_clear` or `unconfirmed_reset`.
     pub fn action(&self) -> &str {
         self.action
     }
@@ -144,9 +152,7 @@ impl AuditEntry {
         Some(Self {
             at: time(at)?,
             stamp: u64::from_str_radix(stamp, 16).ok()?,
-            action: ["override", "block", "clear", "reset", "ban"]
-                .into_iter()
-                .find(|it| *it == action)?,
+            action: ACTIONS.into_iter().find(|it| *it == action)?,
             digest: Digest::parse(digest)?,
             limit: Name::new(limit).ok()?,
             length: time(length)?.since(Timestamp(0)),

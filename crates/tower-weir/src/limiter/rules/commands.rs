@@ -118,17 +118,22 @@ impl Limiter {
     /// If Redis does not answer, or its user lacks a grant.
     pub async fn clear(&self, bucket: &Bucket) -> Result<Option<FleetRule>, StoreError> {
         // The rule is on another shard, and either can end while the other's is down.
-        let resumed = async {
-            let was_paused = self.is_paused(bucket).await?;
-            self.lift(bucket, Action::Resume).await.map(|()| was_paused)
+        let was_paused = self.is_paused(bucket).await;
+        let resumed = match &was_paused {
+            Ok(_) => self.lift(bucket, Action::Resume).await,
+            Err(error) => Err(error.clone()),
         };
-        let resumed = resumed.await;
         let entry = resumed.is_ok().then(|| self.audit_entry(Deed::Clear, bucket));
         let rule =
             self.write_entered(bucket, (Effect::Cleared, Micros::ZERO), || entry.clone()).await;
-        // Half of it is recorded only if that half has ended something.
-        if matches!((&resumed, &rule), (Ok(true), Err(_)) | (Err(_), Ok(Some(_)))) {
-            self.record(entry.unwrap_or_else(|| self.audit_entry(Deed::Clear, bucket))).await;
+        // Half of it is recorded only if that half has ended something, or may have.
+        let deed = match (was_paused, &resumed, &rule) {
+            (Ok(true), Ok(()), Err(_)) | (_, Err(_), Ok(Some(_))) => Some(Deed::Clear),
+            (Ok(true), Err(_), _) => Some(Deed::UnconfirmedClear),
+            _ => None,
+        };
+        if let Some(deed) = deed {
+            self.record(entry.unwrap_or_else(|| self.audit_entry(deed, bucket))).await;
         }
         rule.and_then(|rule| resumed.map(|_| rule))
     }

@@ -60,7 +60,14 @@ export function clientRow(subject, deed, ...facts) {
 
 /** @type {(changes: object[], names: Record<string, string>) => HTMLElement[]} */
 export function changeRows(changes, names) {
-  const deeds = { override: "gave another quota to", block: "blocked", clear: "cleared", reset: "reset" };
+  const deeds = {
+    override: "gave another quota to",
+    block: "blocked",
+    clear: "cleared",
+    reset: "reset",
+    unconfirmed_clear: "may have cleared",
+    unconfirmed_reset: "may have reset",
+  };
   return changes.map((change) => {
     const terms = [change.quota, change.for && `for ${change.for}`].filter(Boolean).join(" ");
     const what = ` ${deeds[change.action]} ${names[change.digest] ?? change.digest} under ${change.limit}${terms && `: ${terms}`}`;
