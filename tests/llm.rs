@@ -85,6 +85,34 @@ async fn a_stopped_stream_stops_the_upstream_and_is_charged_what_passed_also_at_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn usage_that_redis_cannot_take_before_the_exit_is_in_the_log() {
+    let (model, mut redis) =
+        (Model::start(), Server::start_with("appendonly yes\nappendfsync always"));
+    let mut gateway =
+        Gateway::start(&config(&model, &redis.url(), &format!("{TOKENS}usage = true")));
+    assert_eq!(status(call(&gateway, "ada", 10, json!({}))).await, 200);
+    eventually("it is stored", async || gateway.usage("").len() == 1).await;
+    redis.kill();
+    for key in ["ada", "ada", "bob"] {
+        assert_eq!(status(call(&gateway, key, 10, json!({}))).await, 200);
+    }
+    gateway.process.terminate();
+    eventually("it has exited", async || gateway.process.exit_status().is_some()).await;
+
+    redis.restart();
+    let log = gateway.log();
+    let lines = log.lines().filter(|line| line.contains("unsent_usage"));
+    let logged: Vec<serde_json::Value> =
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    let stored = gateway.usage("");
+    let used =
+        |row: &serde_json::Value| row["used"].to_string().trim_matches('"').parse::<u64>().unwrap();
+    let served: u64 = model.books().values().map(|books| books.1).sum();
+    assert_eq!(logged.iter().chain(&stored).map(used).sum::<u64>(), served, "{log}");
+    assert!(logged.iter().any(|row| row["digest"] == stored[0]["digest"]), "{log}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_call_that_never_left_is_free_and_our_own_timeout_is_not_refunded() {
     let (model, redis, closed) = (Model::start(), Server::start(), Port::reserve());
     let slow = config(

@@ -60,6 +60,12 @@ pub(crate) fn init_for_a_command() {
     log.log_internal_errors(false).with_ansi(stderr().is_terminal()).init();
 }
 
+/// What `write` logs goes out at once, as JSON, past the queue that may drop lines and past any filter.
+pub(crate) fn without_loss(write: impl FnOnce()) {
+    let log = tracing_subscriber::fmt().with_writer(stderr).log_internal_errors(false);
+    tracing::subscriber::with_default(log.json().flatten_event(true).finish(), write);
+}
+
 /// `RUST_LOG` goes before `level`.
 fn filter(level: LevelFilter) -> EnvFilter {
     EnvFilter::builder().with_default_directive(level.into()).from_env_lossy()

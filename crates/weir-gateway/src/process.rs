@@ -9,7 +9,7 @@ use tokio::{
 };
 use tower_weir::Limiter;
 
-use crate::config::ServerConfig;
+use crate::{config::ServerConfig, logging};
 
 const REDIS_AT_START: Duration = Duration::from_secs(1);
 const REDIS_AT_EXIT: Duration = Duration::from_secs(2);
@@ -70,6 +70,7 @@ pub(crate) async fn connect(limiter: &Limiter) {
 pub(crate) async fn flush(limiter: &Limiter) {
     if let Err(error) = limiter.flush(REDIS_AT_EXIT).await {
         tracing::warn!(cause = %error, "exiting before Redis has heard of all that was spent");
+        logging::without_loss(|| limiter.log_unsent_usage());
     }
     if limiter.is_audit_behind() {
         tracing::warn!(

@@ -156,6 +156,7 @@ impl Drop for Core {
         if let Some(redis) = self.backend.redis() {
             self.records.bills.record_all();
             exit::flush_blocking(redis, &self.records);
+            redis.outbox().log_usage(redis.now());
             redis.stop(StoreError::new(Fault::Other, "the limiter has been dropped"));
         }
     }

@@ -45,6 +45,10 @@ pub(super) struct Pending {
 
 /// Making changes.
 impl Pending {
+    pub(super) fn name(&self) -> &Name {
+        &self.name
+    }
+
     pub(super) fn new(digest: Digest, name: Name, now: Timestamp) -> Self {
         let (entries, writes_in_flight, has_denied) = Default::default();
         let (unsent_since, due, skew) = (now, Timestamp::NEVER, Skew(0));

@@ -3,7 +3,7 @@
 //! To the outbox a limit's page of usage is one more bucket, whose changes are lists of additions. They
 //! are numbered, sent again and acknowledged as any others, but one at a time and by a script of their own.
 
-use std::sync::Once;
+use std::{mem, sync::Once};
 
 use super::{
     change::{Change, Kind, UsageChange},
@@ -13,7 +13,7 @@ use super::{
     table::Outbox,
 };
 use crate::{
-    bucket::{Level, Micros, Quota, Timestamp},
+    bucket::{Date, Level, Micros, Quota, Timestamp},
     error::Fault,
     limiter::usage::alert::{self, AlertHook},
     store::{
@@ -48,6 +48,19 @@ impl Outbox {
         };
         self.buckets
             .with(id, now, |shard| shard.edit(id, || Pending::new(page, limit.clone(), now), add));
+    }
+
+    /// Moves all usage from here to the log, for a process that must end without Redis.
+    pub(crate) fn log_usage(&self, now: Timestamp) {
+        let has_usage =
+            |pending: &Pending| pending.changes().any(|change| change.usage().is_some());
+        let take =
+            |pending: &mut Pending| (pending.name().clone(), mem::take(&mut pending.entries));
+        for id in self.buckets.select(now, has_usage) {
+            let page = self.buckets.with(id, now, |shard| shard.edit_existing(id, take));
+            page.into_iter()
+                .for_each(|(limit, entries)| entries.iter().for_each(|it| log(&limit, it)));
+        }
     }
 
     /// Takes in Redis's answer to a page's write, and fires the alerts that it has found.
@@ -143,6 +156,22 @@ impl Pending {
                 });
             }
         }
+    }
+}
+
+fn log(limit: &Name, entry: &Entry) {
+    for addition in entry.change.usage().iter().flat_map(|change| &change.additions) {
+        let Sum::Day { day, model, .. } = &addition.to else { continue };
+        tracing::error!(
+            limit = limit.as_str(),
+            digest = addition.client.as_str(),
+            day = %Date::of_day(*day),
+            model = &**model,
+            requests = addition.requests,
+            used = %addition.used,
+            maybe_counted = !entry.is_unsent(),
+            "unsent_usage"
+        );
     }
 }
 

@@ -127,6 +127,15 @@ pub struct UsagePages {
 }
 
 impl Limiter {
+    /// Gives up on the usage that Redis has not taken, and logs each row as an `unsent_usage` error, so
+    /// that it can still be billed. Dropping the last clone does this. Call it if the process is about
+    /// to exit with clones alive, and [`flush`](Self::flush) has failed.
+    pub fn log_unsent_usage(&self) {
+        if let Some(redis) = self.core.backend.redis() {
+            redis.outbox().log_usage(redis.now());
+        }
+    }
+
     /// Lists the [usage](crate::Limit::usage) that the fleet has recorded. An instance sends a
     /// request's within a second of its end.
     ///
