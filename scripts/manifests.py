@@ -3,7 +3,9 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,7 +13,7 @@ HEADER = "# scripts/manifests makes this from the Helm chart. Put your own chang
 NAME = "weir-gateway"
 
 
-def render(*options):
+def render(*options: str) -> dict[tuple[str, str], Any]:
     """The chart's objects by kind and name, without what belongs to Helm or to kustomization.yml."""
     command = ["helm", "template", NAME, "deploy/helm/weir-gateway", "--kube-version=1.30.0"]
     command += ["--set=autoscaling.enabled=true", *options]
@@ -32,7 +34,7 @@ def render(*options):
     return objects
 
 
-def patch(old, new, path=""):
+def patch(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
     """A JSON patch. It leaves alone what the modes share, such as the image that the base has set."""
     if old == new:
         return
@@ -45,7 +47,7 @@ def patch(old, new, path=""):
         yield {"op": "replace", "path": path, "value": new}
 
 
-def manifests():
+def manifests() -> dict[str, list[Any]]:
     proxy = render("--set-file=config=deploy/kubernetes/weir.toml")
     envoy = render("--set=mode=envoy", "--set-file=rules.app=deploy/istio/rules.yaml")
     deployment, service = ("Deployment", NAME), ("Service", NAME)
@@ -59,11 +61,11 @@ def manifests():
     }
 
 
-def represent_text(dumper, text):
+def represent_text(dumper: Any, text: str) -> Any:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
 
 
-def main():
+def main() -> None:
     yaml.SafeDumper.add_representer(str, represent_text)
     parser = argparse.ArgumentParser(prog="scripts/manifests")
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if they are stale")

@@ -21,6 +21,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       # The compiler is pinned because each new clippy has new warnings.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
+      # The test cluster runs in namespaces of its own, which Ubuntu allows only root to make.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
 
   minimum-rust:

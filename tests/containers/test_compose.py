@@ -7,6 +7,7 @@ import time
 from urllib.parse import urlencode
 
 import pytest
+
 from engine import ROOT, get, run, until
 
 STAND_INS = {"REDIS_IMAGE": "redis", "NGINX_IMAGE": "nginx", "APP_IMAGE": "app", "PROMETHEUS_IMAGE": "prometheus"}

@@ -4,6 +4,7 @@ import json
 import tarfile
 
 import pytest
+
 from engine import CONFINED, docker, inspect, logs, run, until
 
 RULES = """

@@ -45,7 +45,9 @@ async fn site() -> Site {
     let nginx = Program::nginx(|port| {
         let listen = format!("listen {};", port.address());
         let fixed = SHIPPED.replace("resolver 127.0.0.11 valid=2s ipv6=off;", "");
-        fixed.replace("server gateway:8080 resolve;", &servers.concat()).replace("listen 8080;", &listen)
+        fixed
+            .replace("server gateway:8080 resolve;", &servers.concat())
+            .replace("listen 8080;", &listen)
     });
     Site { nginx, _gateways: gateways, _redis: redis }
 }

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from engine import ROOT, Engine
-
 from fleet import books, report
 from fleet.plan import Plan
 from fleet.run import UNTIL_FIRING, Run

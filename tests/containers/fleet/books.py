@@ -35,7 +35,9 @@ def upper_bound(plan: Plan, phase: Phase, client: Client, seconds: float) -> flo
     outage = phase.outage + 2 * plan.timeout
     if client.limit == "local":
         # Redis gives nothing meanwhile if all are cut off. Each last saw less than one token left.
-        return exact + lost + (phase.gateways - (phase.gateways == plan.gateways)) * quota.rate * outage + phase.gateways
+        return (
+            exact + lost + (phase.gateways - (phase.gateways == plan.gateways)) * quota.rate * outage + phase.gateways
+        )
     if phase.gateways == plan.gateways:
         return 1.1 * exact + lost
     return exact + 1.1 * phase.gateways / plan.gateways * (quota.burst + quota.rate * outage)

@@ -16,7 +16,9 @@ STEP = 4
 
 def table(phases: list[Phase], rows: list[Row], requests: list[Request]) -> str:
     """For each limit, the sum of its three flooding clients."""
-    lines = ["| Phase | Seconds | `split`: admitted | budget | bound | `local`: admitted | budget | bound | Slowest answer |"]
+    lines = [
+        "| Phase | Seconds | `split`: admitted | budget | bound | `local`: admitted | budget | bound | Slowest answer |"
+    ]
     lines.append("|---" + "|--:" * 8 + "|")
     for phase in phases:
         cells = [phase.name, f"{phase.end - phase.start:.0f}"]
@@ -40,7 +42,9 @@ def draw(plan: Plan, phases: list[Phase], requests: list[Request], path: Path) -
     for chart, limit in zip(charts, ["split", "local"]):
         for shard in range(3):
             rates = [admitted[limit, shard, step] / STEP for step in steps]
-            chart.plot([(step + 0.5) * STEP for step in steps], rates, linewidth=1.2, label=f"client on shard {shard + 1}")
+            chart.plot(
+                [(step + 0.5) * STEP for step in steps], rates, linewidth=1.2, label=f"client on shard {shard + 1}"
+            )
         chart.axhline(plan.quota(limit).rate, color="black", linestyle="--", linewidth=1, label="budget")
         chart.set(ylabel=f"fallback = {limit}\nadmitted a second", ylim=(0, None), xlim=(0, len(steps) * STEP))
         for phase in phases[1::2]:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from engine import Engine, docker, until
-
 from fleet import books
 from fleet.gateways import Gateways
 from fleet.plan import CARRIED, Phase, Plan
@@ -113,7 +112,9 @@ class Run:
     def expect_alerts(self, states: str, expected: set[str]) -> None:
         """Of the alerts about Redis and the gateways, no other may be in these states."""
         watched = {"WeirBreakerOpen", "WeirRedisLostData", "WeirGatewaysGone", "WeirReloadFailed"}
-        until(f"the alerts that are {states} are {expected}", lambda: self.prometheus.alerts(states) & watched == expected)
+        until(
+            f"the alerts that are {states} are {expected}", lambda: self.prometheus.alerts(states) & watched == expected
+        )
 
     def last_out(self, alert: str, since: float) -> None:
         """Waits for an outage's end. Its alert must be firing by then, or in a short run pending."""
