@@ -30,3 +30,17 @@ async fn health_passes_only_while_a_gateway_answers() {
         service.process.thaw();
     }
 }
+
+#[test]
+fn rules_that_a_flag_names_must_be_there() {
+    let mut service = binary();
+    service.args([
+        "envoy",
+        "--rules",
+        "/nonexistent",
+        "--listen=127.0.0.1:0",
+        "--http=127.0.0.1:0",
+    ]);
+    let (code, printed) = run(service.env("FORCE_START_WITHOUT_INITIAL_CONFIG", "true"));
+    assert!(code == 2 && printed.contains("/nonexistent"), "{printed}");
+}

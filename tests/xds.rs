@@ -137,8 +137,9 @@ async fn rules_outlast_the_server_whose_next_life_may_use_the_same_version() {
 #[tokio::test(flavor = "multi_thread")]
 async fn unless_forced_it_takes_no_call_before_its_rules_and_can_be_stopped_meanwhile() {
     let port = Port::reserve();
-    let server = XdsServer::start(port.address(), None);
-    let mut stopped = launch(&port, &[("FORCE_START_WITHOUT_INITIAL_CONFIG", "")]);
+    let (server, silent) = (XdsServer::start(port.address(), None), Port::reserve());
+    server.set("empty", Vec::new());
+    let mut stopped = launch(&silent, &[("FORCE_START_WITHOUT_INITIAL_CONFIG", "")]);
     let service = launch(&port, &[("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "true")]);
     for waiting in [&stopped, &service] {
         waiting.until_logged("waiting for the xDS server", 1).await;

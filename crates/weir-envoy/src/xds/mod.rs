@@ -25,7 +25,7 @@ use proto::{DiscoveryRequest, DiscoveryResponse, ErrorDetail, Node};
 
 const METHOD: &str =
     "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
-/// Servers answer a refusal at once with the same rules, so a repeated one waits this long.
+/// Servers answer a refusal at once with the same rules, so each further one waits this long.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a [`RuleStream`] asks for.
@@ -115,7 +115,7 @@ impl RuleStream {
 
             let refusal = rules.as_ref().err().cloned();
             let is_repeated = refusal.is_some() && refusal == self.refusal;
-            if is_repeated {
+            if refusal.is_some() && self.refusal.is_some() {
                 sleep(REFUSAL_PAUSE).await;
             }
             if refusal.is_none() {

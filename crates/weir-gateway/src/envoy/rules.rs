@@ -32,6 +32,8 @@ pub(super) struct LiveRules {
     records: Arc<ArcSwap<Records>>,
     counts_hits: bool,
     may_start_empty: bool,
+    /// An empty set from the server does not end the wait.
+    needs_a_domain: bool,
 }
 
 /// Where decisions are noted.
@@ -86,6 +88,7 @@ impl LiveRules {
             records,
             counts_hits,
             may_start_empty,
+            needs_a_domain: variables::needs_a_domain()?,
         })
     }
 
@@ -99,8 +102,12 @@ impl LiveRules {
         let (live, arrived) = (self.clone(), Arc::new(Notify::new()));
         let arrival = arrived.clone();
         tokio::spawn(xds::follow(server.clone(), move |rules| {
-            let applied = rules.map(|rules| live.apply(rules)).inspect(|_| arrival.notify_one());
+            let applied = rules.map(|rules| live.apply(rules));
+            let is_accepted = applied.is_ok();
             reload::report(applied.map_err(Into::into), &live.status);
+            if is_accepted && (live.status.limits() > 0 || !live.needs_a_domain) {
+                arrival.notify_one();
+            }
         }));
         if timeout(FIRST_RULES, arrived.notified()).await.is_ok() {
             return;

@@ -9,17 +9,23 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use webpki::EndEntityCert;
 
-use crate::{config::envoy::grpc::TlsFiles, pem, stamp::Stamp};
+use crate::{config::envoy::grpc::TlsFiles, logging::Sampler, pem, stamp::Stamp};
 
 pub(crate) struct Tls {
     files: TlsFiles,
-    /// With the files' stamps at the last reading, also one that failed.
+    /// With the files' stamps when it was made.
     current: Mutex<(Vec<Option<Stamp>>, TlsAcceptor)>,
+    /// Files that cannot be used are read again only a few times a second.
+    readings: Sampler,
 }
 
 impl Tls {
     pub(crate) fn new(files: TlsFiles) -> Result<Self> {
-        Ok(Self { current: Mutex::new((stamps(&files), acceptor(&files)?)), files })
+        Ok(Self {
+            current: Mutex::new((stamps(&files), acceptor(&files)?)),
+            files,
+            readings: Sampler::default(),
+        })
     }
 
     pub(super) async fn accept<S>(&self, socket: S) -> Result<TlsStream<S>>
@@ -41,11 +47,10 @@ impl Tls {
     /// has been replaced, the old pair stays.
     fn current(&self) -> TlsAcceptor {
         let (now, mut current) = (stamps(&self.files), self.current.lock());
-        if now != current.0 {
-            current.0 = now;
+        if now != current.0 && self.readings.sample().is_some() {
             match acceptor(&self.files) {
                 Ok(next) => {
-                    current.1 = next;
+                    *current = (now, next);
                     tracing::info!("reloaded the certificate");
                 }
                 Err(error) => {

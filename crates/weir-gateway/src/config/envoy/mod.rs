@@ -116,7 +116,10 @@ impl EnvoyConfig {
 
     /// Those of the files. None if there is no such place, and it may start without rules.
     pub(crate) fn load_rules(&self) -> Result<Rules> {
-        if !self.rules.exists() && variables::may_start_without_rules()? {
+        if self.flags.rules.is_none()
+            && !self.rules.exists()
+            && variables::may_start_without_rules()?
+        {
             return Ok(Rules::parse([], &self.options)?);
         }
         ensure!(

@@ -36,8 +36,11 @@ pub(crate) fn are_set() -> bool {
 }
 
 pub(crate) fn may_start_without_rules() -> Result<bool> {
-    Ok(switch("FORCE_START_WITHOUT_INITIAL_CONFIG")?
-        && !switch("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")?)
+    Ok(switch("FORCE_START_WITHOUT_INITIAL_CONFIG")? && !needs_a_domain()?)
+}
+
+pub(crate) fn needs_a_domain() -> Result<bool> {
+    switch("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")
 }
 
 pub(crate) fn wants_prometheus() -> Result<bool> {
