@@ -20,6 +20,7 @@ use crate::access_log;
 const LINES_A_SECOND: u32 = 5;
 const QUEUED_LINES: usize = 16_384;
 const WAIT_AT_EXIT: Duration = Duration::from_secs(1);
+const WAIT_FOR_USAGE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LogFormat {
@@ -60,10 +61,21 @@ pub(crate) fn init_for_a_command() {
     log.log_internal_errors(false).with_ansi(stderr().is_terminal()).init();
 }
 
-/// What `write` logs goes out at once, as JSON, past the queue that may drop lines and past any filter.
-pub(crate) fn without_loss(write: impl FnOnce()) {
+/// What `write` logs goes out as JSON, past the queue that may drop lines and past any filter. A reader
+/// that has stalled is waited for only so long.
+pub(crate) fn without_loss(write: impl FnOnce() + Send + 'static) {
     let log = tracing_subscriber::fmt().with_writer(stderr).log_internal_errors(false);
-    tracing::subscriber::with_default(log.json().flatten_event(true).finish(), write);
+    let log = log.json().flatten_event(true).finish();
+    in_time(WAIT_FOR_USAGE, move || tracing::subscriber::with_default(log, write));
+}
+
+fn in_time(longest: Duration, work: impl FnOnce() + Send + 'static) {
+    let (sender, done) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || {
+        work();
+        drop(sender);
+    });
+    let _ = done.recv_timeout(longest);
 }
 
 /// `RUST_LOG` goes before `level`.
@@ -82,9 +94,8 @@ impl Log {
 impl Drop for Log {
     /// A guard that gives up says so on standard output, which may be the same stuck pipe.
     fn drop(&mut self) {
-        let (writers, (sender, done)) = (std::mem::take(&mut self.writers), mpsc::channel::<()>());
-        let _ = thread::Builder::new().spawn(move || drop((writers, sender)));
-        let _ = done.recv_timeout(WAIT_AT_EXIT);
+        let writers = std::mem::take(&mut self.writers);
+        in_time(WAIT_AT_EXIT, move || drop(writers));
     }
 }
 

@@ -70,7 +70,8 @@ pub(crate) async fn connect(limiter: &Limiter) {
 pub(crate) async fn flush(limiter: &Limiter) {
     if let Err(error) = limiter.flush(REDIS_AT_EXIT).await {
         tracing::warn!(cause = %error, "exiting before Redis has heard of all that was spent");
-        logging::without_loss(|| limiter.log_unsent_usage());
+        let limiter = limiter.clone();
+        logging::without_loss(move || limiter.log_unsent_usage());
     }
     if limiter.is_audit_behind() {
         tracing::warn!(

@@ -128,8 +128,8 @@ impl Limiter {
             self.write_entered(bucket, (Effect::Cleared, Micros::ZERO), || entry.clone()).await;
         // Half of it is recorded only if that half has ended something, or may have.
         let deed = match (was_paused, &resumed, &rule) {
-            (Ok(true), Ok(()), Err(_)) | (_, Err(_), Ok(Some(_))) => Some(Deed::Clear),
             (Ok(true), Err(_), _) => Some(Deed::UnconfirmedClear),
+            (Ok(true), Ok(()), Err(_)) | (_, Err(_), Ok(Some(_))) => Some(Deed::Clear),
             _ => None,
         };
         if let Some(deed) = deed {
