@@ -79,11 +79,12 @@ def served(requests: list[Request]) -> Counter[str]:
     return Counter(request.client.name for request in requests if request.status == 200)
 
 
-def in_doubt(plan: Plan, requests: list[Request], client: Client, breaks: list[tuple[float, float]]) -> int:
-    """The client's checks that may have been on a link when it broke: those that hung, and those of a kill's moment."""
+def in_doubt(plan: Plan, phases: list[Phase], requests: list[Request], client: Client) -> int:
+    """The client's checks that were on a link to its shard when that broke: at a kill, or by hanging in an outage."""
 
-    def is_in_doubt(request: Request) -> bool:
+    def is_in_doubt(request: Request, phase: Phase) -> bool:
         has_hung = request.answered - request.sent >= plan.timeout
-        return has_hung or any(request.sent <= end and start <= request.answered for start, end in breaks)
+        return phase.start <= request.answered and request.sent <= phase.start + (phase.outage if has_hung else phase.killing)
 
-    return sum(is_in_doubt(request) for request in requests if request.client == client)
+    broken = [phase for phase in phases if client.shard in phase.shards]
+    return sum(any(is_in_doubt(it, phase) for phase in broken) for it in requests if it.client == client)

@@ -54,5 +54,7 @@ class Phase:
     gateways: int = 0
     shards: list[int] = field(default_factory=list)
     outage: float = 0
+    # How long it took to kill what was killed.
+    killing: float = 0
     loses_data: bool = False
     has_two_releases: bool = False

@@ -39,5 +39,5 @@ class Prometheus:
     def alerts(self, states: str = "pending|firing") -> set[str]:
         return self.labels(f'ALERTS{{alertstate=~"{states}"}}', "alertname")
 
-    def have_fired(self) -> set[str]:
-        return self.labels('last_over_time(ALERTS{alertstate="firing"}[1h])', "alertname")
+    def ever(self, states: str) -> set[str]:
+        return self.labels(f'last_over_time(ALERTS{{alertstate=~"{states}"}}[1h])', "alertname")

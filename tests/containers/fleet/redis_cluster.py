@@ -54,9 +54,9 @@ class Cluster:
 
         until("each primary has a replica", lambda: all(map(has_replica, range(SHARDS))))
 
-    def kill(self, node: str) -> None:
-        docker("kill", self.nodes[node])
-        self.dead.add(node)
+    def kill(self, *nodes: str) -> None:
+        docker("kill", *(self.nodes[node] for node in nodes))
+        self.dead.update(nodes)
 
     def revive(self, node: str) -> None:
         docker("start", self.nodes[node])
@@ -78,7 +78,6 @@ class Cluster:
             docker("exec", self.nodes[node], "nft", "delete table ip cut")
 
     def remove(self) -> None:
-        """With its data. All die at once, so that no replica takes over in between."""
-        docker("kill", *self.nodes.values())
+        """With its data."""
         for container in self.nodes.values():
             self.engine.remove(container)

@@ -21,6 +21,8 @@ server { listen 80; server_name app; access_log /tmp/served clients; return 200;
 """
 # How long the alerts on an open breaker and on lost gateways stay pending, and some scrapes more.
 UNTIL_FIRING = 75
+# The others go by traffic, which is a flood from the start.
+WATCHED = {"WeirBreakerOpen", "WeirRedisLostData", "WeirGatewaysGone", "WeirReloadFailed"}
 
 
 class Run:
@@ -29,8 +31,6 @@ class Run:
         self.phases: list[Phase] = []
         self.failures: list[str] = []
         self.notes: list[str] = []
-        # When Redis was being killed.
-        self.breaks: list[tuple[float, float]] = []
 
         front, self.back = engine.network(), engine.network()
         (files / "weir.toml").write_text(plan.config())
@@ -67,7 +67,9 @@ class Run:
             self.expect(before + after == CARRIED, f"a quota of {CARRIED} admitted {before} and then {after} more")
             self.traffic.add(counted)
             with self.phase("No fault"):
-                self.expect_alerts("pending|firing", set())
+                pass
+            early = self.prometheus.ever("pending|firing") & WATCHED
+            self.expect(not early, f"with no fault so far, these alerts were raised: {early}")
             self.kill_a_primary()
             self.cut("A third of the gateways cut off", range(count // 3), list(range(SHARDS)))
             self.cut("One shard cut off", range(count), [1])
@@ -109,13 +111,6 @@ class Run:
         if not holds:
             self.failures.append(failure)
 
-    def expect_alerts(self, states: str, expected: set[str]) -> None:
-        """Of the alerts about Redis and the gateways, no other may be in these states."""
-        watched = {"WeirBreakerOpen", "WeirRedisLostData", "WeirGatewaysGone", "WeirReloadFailed"}
-        until(
-            f"the alerts that are {states} are {expected}", lambda: self.prometheus.alerts(states) & watched == expected
-        )
-
     def last_out(self, alert: str, since: float) -> None:
         """Waits for an outage's end. Its alert must be firing by then, or in a short run pending."""
         time.sleep(max(0, since + self.plan.outage - time.monotonic()))
@@ -140,7 +135,7 @@ class Run:
         with self.phase("A primary killed") as phase:
             phase.gateways, phase.shards = self.plan.gateways, [0]
             self.cluster.kill(victim)
-            self.breaks.append((phase.start, time.monotonic()))
+            phase.killing = time.monotonic() - phase.start
             until("its replica takes over", lambda: self.cluster.primary(0) != victim)
         self.cluster.revive(victim)
         self.cluster.until_replicated()
@@ -157,11 +152,12 @@ class Run:
     def replace_redis(self) -> None:
         with self.phase("Redis back empty, on new addresses") as phase:
             phase.gateways, phase.shards, phase.loses_data = self.plan.gateways, list(range(SHARDS)), True
+            self.cluster.kill(*self.cluster.live())
+            phase.killing = time.monotonic() - phase.start
             self.cluster.remove()
-            self.breaks.append((phase.start, phase.start + 1))
             self.last_out("WeirBreakerOpen", phase.start)
             self.cluster = Cluster(self.engine, self.back[0], self.back[1][21])
-        self.expect_alerts("pending|firing", {"WeirRedisLostData"})
+        until("only the loss is alerted", lambda: self.prometheus.alerts() & WATCHED == {"WeirRedisLostData"})
 
     def check_counts(self, counted: list[Client]) -> None:
         requests = self.traffic.requests
@@ -170,7 +166,7 @@ class Run:
         self.expect(reached == served, f"the app saw {reached}, and the clients {served}")
         for client in counted:
             stored = int(self.figure(client.limit, client.name, "used"))
-            doubt = books.in_doubt(self.plan, requests, client, self.breaks)
+            doubt = books.in_doubt(self.plan, self.phases, requests, client)
             note = f"Shard {client.shard + 1}: {served[client.name]} served, {stored} counted, {doubt} in doubt."
             self.notes.append(note)
             self.expect(abs(stored - served[client.name]) <= doubt, note)
@@ -179,4 +175,5 @@ class Run:
         for number in range(self.plan.gateways):
             self.gateways.stop(number)
         self.last_out("WeirGatewaysGone", time.monotonic())
-        self.notes.append(f"Alerts that fired: {', '.join(sorted(self.prometheus.have_fired()))}.")
+        fired = sorted(self.prometheus.ever("firing"))
+        self.notes.append(f"Alerts that fired: {', '.join(fired)}.")
