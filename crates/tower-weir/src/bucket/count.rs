@@ -1,6 +1,6 @@
 //! What has been used of a bucket under one schedule.
 
-use super::{Level, Micros, Quota, Timestamp};
+use super::{Level, Micros, Quota, Refill, Timestamp};
 
 /// A count as it was last written. No quota cuts it to a burst: each only judges it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,27 @@ impl Count {
     #[inline]
     pub(crate) fn level_at(&self, quota: &Quota, now: Timestamp) -> Level {
         self.written(quota).refilled(quota, now)
+    }
+
+    /// The usual take, worked out in place: its quota is smooth and that of the last write, and it
+    /// fits. Gives the level that it left. In any other case it does nothing.
+    #[inline]
+    pub(crate) fn take(&mut self, quota: &Quota, cost: u64, now: Timestamp) -> Option<Level> {
+        if self.quota != *quota || quota.refill != Refill::Smooth || now < self.at || cost == 0 {
+            return None;
+        }
+        // In units of `1 / period` token, of which `tokens` come back in each microsecond.
+        let (period, back) = (quota.period.0, now.since(self.at).0.saturating_mul(quota.tokens));
+        let missing = (self.used.checked_mul(period)? - self.credit).saturating_sub(back);
+        let missing = missing.checked_add(cost.checked_mul(period)?)?;
+        let used = missing.div_ceil(period);
+        if used > quota.burst || quota.tokens == 0 {
+            return None;
+        }
+        let credit = used.checked_mul(period)? - missing;
+        (self.used, self.credit, self.at) = (used, credit, now);
+        self.ends = self.ends.max((now + Micros(missing.div_ceil(quota.tokens))).ceil_millis());
+        Some(Level { used, credit, ..Level::full(now) })
     }
 
     /// How much of the burst is used, from 0 to 1.

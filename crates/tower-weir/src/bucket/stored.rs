@@ -93,6 +93,16 @@ impl Stored {
         }
     }
 
+    /// [`Count::take`], if the bucket has nothing but that count. It is far less work than
+    /// [`level_at`](Self::level_at) and [`apply`](Self::apply), and a test holds it to their result.
+    #[inline]
+    pub(crate) fn take_usual(&mut self, quota: &Quota, cost: u64, now: Timestamp) -> Option<Level> {
+        match (&mut self.first, &self.rest) {
+            (Some(count), None) => count.take(quota, cost, now),
+            _ => None,
+        }
+    }
+
     fn counts(&self, now: Timestamp) -> impl Iterator<Item = &Count> {
         let rest = self.rest.iter().flat_map(|rest| &rest.counts);
         self.first.iter().chain(rest).filter(move |count| !count.has_ended(now))
@@ -211,6 +221,37 @@ mod tests {
 
     fn refund(quota: Quota, cost: u64, until: Timestamp) -> Op {
         Op::new(quota, Action::Refund { taken_at: START, until }, cost)
+    }
+
+    #[test]
+    fn the_usual_take_is_the_general_one() {
+        let (mut rng, mut usual) = (fastrand::Rng::with_seed(7), 0);
+        for _ in 0..2_000 {
+            let mut any = |bits: u32| rng.u64(1..1 << bits) >> rng.u32(..bits) | 1;
+            let quota = Quota::every(any(40), Micros(any(45))).burst(any(40)).lowered_into_range();
+            let (larger, step) = (Quota { tokens: quota.tokens * 2, ..quota }, any(40));
+            let (mut bucket, mut now) = (Stored::default(), START);
+            for _ in 0..50 {
+                now = now + Micros(rng.u64(..step)) - Micros(rng.u64(..3));
+                let others = [larger.lowered_into_range(), quota.windowed().lowered_into_range()];
+                let quota = others.get(rng.usize(..60)).copied().unwrap_or(quota);
+                let cost = rng.u64(..=quota.burst) >> rng.u32(..12);
+                let (mut short, found) = (bucket.clone(), bucket.level_at(&quota, now));
+                let take = Op::take(quota, cost);
+                let Some(left) = short.take_usual(&quota, cost, now) else {
+                    assert_eq!(short.first, bucket.first);
+                    let charge = Op::new(quota, Action::Charge, cost);
+                    let others = [refund(quota, cost, Timestamp::NEVER), charge];
+                    bucket.run(others.get(rng.usize(..4)).copied().unwrap_or(take), now);
+                    continue;
+                };
+                assert!(take.fits(&found), "{quota}");
+                assert_eq!(left, bucket.apply(&take, found, 1, now), "{quota}");
+                assert_eq!((short.first, bucket.rest.is_none()), (bucket.first, true), "{quota}");
+                usual += 1;
+            }
+        }
+        assert!(usual > 20_000, "{usual}");
     }
 
     #[test]

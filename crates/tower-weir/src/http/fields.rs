@@ -21,7 +21,14 @@ const LARGEST_INTEGER: u64 = 999_999_999_999_999;
 /// How many policies' fields a thread keeps.
 const KEPT: usize = 16;
 
+#[inline]
 pub(super) fn append(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Decision]) {
+    if style != HeaderStyle::None {
+        append_in_style(headers, style, decisions);
+    }
+}
+
+fn append_in_style(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Decision]) {
     // These fields have whole numbers, which clients take for requests.
     let enforced =
         || decisions.iter().filter(|it| !it.is_shadow() && !it.bucket().quota.is_money());

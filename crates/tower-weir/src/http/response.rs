@@ -107,6 +107,15 @@ pub(super) struct OnResponse {
 }
 
 impl OnResponse {
+    /// [`next_step`] for a request that a plain policy has allowed.
+    #[inline]
+    pub(super) fn plain(rules: &Rules, parts: &mut Parts, decisions: Decisions) -> Self {
+        parts.extensions.insert(decisions.clone());
+        let (style, places) = (rules.headers, Awaiting(None));
+        Self { decisions, style, on_headers: None, refunds: None, places }
+    }
+
+    #[inline]
     pub(super) fn apply<R>(self, response: &mut Response<R>) {
         let decisions = self.decisions.innermost();
         if let Some((gate, rules)) = &self.refunds

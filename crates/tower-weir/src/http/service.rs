@@ -5,7 +5,8 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{Request, Response};
+use arc_swap::Guard;
+use http::{Request, Response, request::Parts};
 use tower_service::Service;
 
 use super::{
@@ -13,9 +14,12 @@ use super::{
     discard::discard,
     future::Parked,
     gate::Gate,
-    response::{Next, next_step, rejected},
+    response::{Next, OnResponse, next_step, rejected},
 };
-use crate::limiter::{Admission, Checks, waiter};
+use crate::{
+    limiter::{Admission, Checks, waiter},
+    policy::Rules,
+};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer), as `tower::Layer::layer` makes it.
 ///
@@ -49,6 +53,12 @@ impl<S> RateLimitService<S> {
     }
 }
 
+/// So that tonic's `add_service` takes a service with limits of its own.
+#[cfg(feature = "tonic-014")]
+impl<S: tonic::server::NamedService> tonic::server::NamedService for RateLimitService<S> {
+    const NAME: &'static str = S::NAME;
+}
+
 impl<S, B, R> Service<Request<B>> for RateLimitService<S>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
@@ -62,24 +72,63 @@ where
         self.inner.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let gate = &self.gate;
-        let rules = gate.rules.load();
-        let (mut parts, mut body) = request.into_parts();
+        let rules = self.gate.rules.load();
+        let (mut parts, body) = request.into_parts();
         let client_ip = rules.resolver.client(&parts);
+        let mut decisions = Decisions::new(&parts.extensions, client_ip);
         let mut checks = Checks::new();
-        if let Err(rejection) = rules.add_checks(&parts, client_ip, &mut checks) {
+        let found = match &rules.plain {
+            None => rules.add_checks(&parts, client_ip, &mut checks),
+            Some(plain) => match plain.client(&rules, &parts, client_ip) {
+                Ok(Some(client)) => {
+                    let core = &self.gate.limiter.core;
+                    match plain.check.decide(core, &client, decisions.innermost_mut()) {
+                        Some(true) => {
+                            let on_response = OnResponse::plain(&rules, &mut parts, decisions);
+                            let future = self.inner.call(Request::from_parts(parts, body));
+                            return ResponseFuture::forward(future, on_response);
+                        }
+                        Some(false) => return self.act(&rules, parts, body, decisions),
+                        None => checks.push(plain.check.of(client)),
+                    }
+                    Ok(())
+                }
+                uncovered => uncovered.map(drop),
+            },
+        };
+        if let Err(rejection) = found {
             discard(&parts, body);
             return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
         }
-        let mut decisions = Decisions::new(&parts.extensions, client_ip);
-        if waiter::may_wait(&checks) {
+        self.admit(rules, parts, body, &mut checks, decisions)
+    }
+}
+
+impl<S: Clone> RateLimitService<S> {
+    /// Has the `checks` decided, now or in the future.
+    #[inline(never)]
+    fn admit<B: 'static>(
+        &mut self,
+        rules: Guard<Arc<Rules>>,
+        mut parts: Parts,
+        body: B,
+        checks: &mut Checks,
+        mut decisions: Decisions,
+    ) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let gate = &self.gate;
+        if waiter::may_wait(checks) {
+            let checks = std::mem::take(checks);
             // Readiness can be a scarce permit, so a request that may wait lets go of it.
             self.inner = self.inner.clone();
             let parked = Parked::new(self.inner.clone(), body);
             #[cfg(feature = "axum-08")]
             let parked = parked.reading_ahead(&parts);
-            let (gate, rules) = (gate.clone(), arc_swap::Guard::into_inner(rules));
+            let (gate, rules) = (gate.clone(), Guard::into_inner(rules));
             let next = Box::pin(async move {
                 waiter::decide(&gate.limiter.core, checks, decisions.innermost_mut()).await;
                 (next_step(&gate, &rules, &mut parts, decisions), parts)
@@ -87,28 +136,44 @@ where
             return ResponseFuture::deciding(next, parked);
         }
         let mut admission = Admission::new(&gate.limiter.core);
-        if admission.begin(&mut checks, decisions.innermost_mut()) {
-            return match next_step(gate, &rules, &mut parts, decisions) {
-                Next::Forward(on_response) => {
-                    on_response.places.time(&mut body);
-                    let request = Request::from_parts(parts, body);
-                    ResponseFuture::forward(self.inner.call(request), on_response)
-                }
-                Next::Answer(response) => {
-                    discard(&parts, body);
-                    ResponseFuture::answer(response)
-                }
-            };
+        if admission.begin(checks, decisions.innermost_mut()) {
+            drop(admission);
+            return self.act(&rules, parts, body, decisions);
         }
         // The readied service goes with the request.
         let clone = self.inner.clone();
         let inner = std::mem::replace(&mut self.inner, clone);
-        let (gate, rules) = (gate.clone(), arc_swap::Guard::into_inner(rules));
+        let (gate, rules) = (gate.clone(), Guard::into_inner(rules));
         let mut admission = admission.detach();
         let next = Box::pin(async move {
             admission.finish(decisions.innermost_mut()).await;
             (next_step(&gate, &rules, &mut parts, decisions), parts)
         });
         ResponseFuture::deciding(next, Parked::new(inner, body))
+    }
+
+    /// Forwards or answers a request that has been decided.
+    #[inline(never)]
+    fn act<B: 'static>(
+        &mut self,
+        rules: &Arc<Rules>,
+        mut parts: Parts,
+        mut body: B,
+        decisions: Decisions,
+    ) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        match next_step(&self.gate, rules, &mut parts, decisions) {
+            Next::Forward(on_response) => {
+                on_response.places.time(&mut body);
+                let request = Request::from_parts(parts, body);
+                ResponseFuture::forward(self.inner.call(request), on_response)
+            }
+            Next::Answer(response) => {
+                discard(&parts, body);
+                ResponseFuture::answer(response)
+            }
+        }
     }
 }

@@ -71,6 +71,7 @@ impl Identity {
     }
 
     /// An IPv4 address, or the first `ipv6_prefix` bits of an IPv6 one.
+    #[inline]
     pub fn ip_with_prefix(address: IpAddr, ipv6_prefix: u8) -> Self {
         match address.to_canonical() {
             IpAddr::V4(address) => Self::of(IPV4, &address.octets()),
@@ -96,6 +97,7 @@ impl Identity {
         Self { len: payload.len() as u8 + 1, bytes }
     }
 
+    #[inline]
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len.into()]
     }

@@ -49,6 +49,7 @@ pub(crate) use check::{
     decision::DecisionList,
     driver::Admission,
     input::{Checks, Origin},
+    plain::PlainCheck,
 };
 pub use handle::Limiter;
 pub use identity::Identity;

@@ -17,6 +17,7 @@ use super::{
     networks::Networks,
     path::Pattern,
     rule::Rule,
+    rules::Plain,
     scope::strings,
 };
 use crate::{
@@ -39,6 +40,7 @@ impl Policy {
         let rules = Self::builder().limit(Limit::new(name.as_str(), quota)).into_rules();
         let mut rules = rules.expect("a quota in range makes a valid policy");
         rules.rules[0].name = name.clone();
+        rules.plain = Plain::of(&rules);
         Self(Arc::new(Rules { unnamed: Some(quota), ..rules }))
     }
 }
@@ -382,7 +384,8 @@ impl PolicyBuilder {
                 "plan_from is believed only from trusted_proxies; add the proxy that sets it";
             return Err(ConfigError::new(cause).of_limit(index));
         }
-        Ok(Rules {
+        let mut rules = Rules {
+            plain: None,
             has_refunds,
             has_api_keys,
             needs_reading: rules.iter().any(Rule::needs_reading),
@@ -408,7 +411,9 @@ impl PolicyBuilder {
             on_headers: self.on_headers,
             unnamed: None,
             reported_no_peer: false.into(),
-        })
+        };
+        rules.plain = Plain::of(&rules);
+        Ok(rules)
     }
 }
 

@@ -26,6 +26,7 @@ mod networks;
 mod origin;
 mod overlap;
 mod path;
+mod plain;
 mod plans;
 mod rejection;
 pub(crate) mod replay;

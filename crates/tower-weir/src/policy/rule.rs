@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     Bucket, Check, ConfigError, Fallback, Identity, Quota,
-    limiter::{Checks, Meter, Origin, Tracking, tracking},
+    bucket::Micros,
+    limiter::{Checks, Meter, Origin, PlainCheck, Tracking, tracking},
     store::Name,
 };
 
@@ -106,6 +107,30 @@ impl Rule {
             shows_clients,
             warn_of_range: Once::new(),
             key_watch: KeyWatch::default(),
+        })
+    }
+
+    /// Its check, if that is the same for every request but for the client.
+    pub(super) fn plain_check(&self) -> Option<PlainCheck> {
+        let limit = &self.limit;
+        let varies = limit.cost_from.is_some()
+            || limit.quota_from.is_some()
+            || !limit.overrides.is_empty()
+            || self.plans.is_some();
+        let does_more = self.has_terms()
+            || self.shows_clients
+            || limit.shadow
+            || limit.ban.is_some()
+            || limit.max_wait > Micros::ZERO
+            || limit.quota.is_concurrent()
+            || limit.quota.never_fits(limit.cost);
+        (!varies && !does_more).then(|| PlainCheck {
+            name: self.name.clone(),
+            quota: limit.quota,
+            cost: limit.cost,
+            fallback: limit.fallback,
+            overdraft: limit.overdraft,
+            is_shared: self.is_shared,
         })
     }
 

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Bucket, Check, ConfigError, Decision, Identity, Quota,
-    limiter::{Checks, UsageQuery},
+    limiter::{Checks, PlainCheck, UsageQuery},
     store::Name,
 };
 
@@ -46,8 +46,16 @@ use crate::{
 #[derive(Clone)]
 pub struct Policy(pub(crate) Arc<Rules>);
 
+/// What `plain.rs` makes of a policy that it suits.
+pub(crate) struct Plain {
+    pub(crate) check: PlainCheck,
+    /// The limit covers every request, and goes by the client's address.
+    pub(super) is_by_address_alone: bool,
+}
+
 pub(crate) struct Rules {
     pub(super) rules: Vec<Rule>,
+    pub(crate) plain: Option<Plain>,
     /// Some limit has `refund_on`.
     pub(crate) has_refunds: bool,
     /// Some limit goes by `key::api_key`.
@@ -279,7 +287,7 @@ impl Rules {
         self.exempt_when.iter().any(|holds| holds(request.parts)).then_some(Exemption::Predicate)
     }
 
-    fn report(&self, rejection: &Rejection) {
+    pub(super) fn report(&self, rejection: &Rejection) {
         if matches!(rejection.0, Cause::NoPeer)
             && !self.reported_no_peer.swap(true, Ordering::Relaxed)
         {

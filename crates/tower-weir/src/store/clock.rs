@@ -27,6 +27,7 @@ impl Clock {
         self.now().since(Timestamp(0)).to_duration()
     }
 
+    #[inline]
     pub(crate) fn now(&self) -> Timestamp {
         self.started_at + Micros::of(self.started.elapsed())
     }

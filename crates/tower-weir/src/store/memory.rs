@@ -46,8 +46,27 @@ impl MemoryStore {
         Self(Table::new(capacity))
     }
 
-    /// Gives the level that `op` left, and whether it was admitted.
+    /// [`run_one`](Self::run_one) for a take.
     #[inline]
+    pub(crate) fn take(
+        &self,
+        id: BucketId,
+        quota: &Quota,
+        cost: u64,
+        now: Timestamp,
+    ) -> (Level, bool) {
+        let usual = self.0.prolong(id, |kept| {
+            let left = kept.stored.take_usual(quota, cost, kept.stored.caught_up(now))?;
+            kept.has_denied &= left.used > cost;
+            Some(left)
+        });
+        match usual.flatten() {
+            Some(left) => (left, true),
+            None => self.run_one(id, &Op::take(*quota, cost), now),
+        }
+    }
+
+    /// Gives the level that `op` left, and whether it was admitted.
     pub(crate) fn run_one(&self, id: BucketId, op: &Op, now: Timestamp) -> (Level, bool) {
         self.0.with(id, now, |shard| {
             shard.edit(id, Kept::default, |kept| {
@@ -87,7 +106,7 @@ mod tests {
 
     fn admits(store: &MemoryStore, client: u64, quota: Quota, cost: u64, now: Timestamp) -> bool {
         let id = ClientIds::keyed(1, 2).of(&client.to_le_bytes()).bucket(&Name::unchecked("api"));
-        store.run_one(id, &Op::take(quota, cost), now).1
+        store.take(id, &quota, cost, now).1
     }
 
     #[test]

@@ -87,6 +87,13 @@ impl<R: Record> Table<R> {
         self.shard(id).records.lock().get(&id).map(read)
     }
 
+    /// Changes a record in a way that cannot make it expire sooner. It starts no new
+    /// [`edition`](Self::edition).
+    #[inline]
+    pub(crate) fn prolong<T>(&self, id: BucketId, change: impl FnOnce(&mut R) -> T) -> Option<T> {
+        self.shard(id).records.lock().get_mut(&id).map(change)
+    }
+
     /// A number that stays the same until a record near that of `id` may have been changed.
     #[inline]
     pub(crate) fn edition(&self, id: BucketId) -> u64 {

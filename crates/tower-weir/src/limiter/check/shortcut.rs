@@ -64,13 +64,13 @@ pub(crate) fn decide_at_once(core: &Core, check: Check) -> ControlFlow<Decision,
 
 #[inline(always)]
 fn decide(core: &Core, client: ClientId, check: &Check, now: Timestamp) -> Option<Outcome> {
-    let (id, op) = (client.bucket(&check.bucket.name), check.op());
+    let id = client.bucket(&check.bucket.name);
     match &core.backend {
         Backend::Memory(store) => {
-            let (level, admitted) = store.run_one(id, &op, now);
+            let (level, admitted) = store.take(id, &check.bucket.quota, check.cost, now);
             Some(Outcome::of(check, Source::Memory, 1, level, admitted))
         }
-        Backend::Redis(redis) => match redis.cache().known_denial(id, &op, now) {
+        Backend::Redis(redis) => match redis.cache().known_denial(id, &check.op(), now) {
             Forecast::Short(level) => Some(Outcome::declared(Status::Short, Source::Cache, level)),
             Forecast::Doubtful | Forecast::MayFit => {
                 core.records.instances.note_use(check.bucket.fallback, now);
