@@ -115,6 +115,8 @@ impl Round {
         if calls.is_empty() {
             return;
         }
+        let edition =
+            (self.sharing == Sharing::Wanted).then(|| redis.outbox().edition(attempts[0].id()));
         let mut group = |call: &Call| {
             if let Some(entry) =
                 attempts[call.members[0]].place.as_mut().and_then(|place| place.entry())
@@ -129,10 +131,15 @@ impl Round {
             let client = Some(attempts[call.members[0]].client);
             Group { digest: call.digest, client, entries: entries.collect(), numbers: None }
         };
-        if self.sharing == Sharing::Wanted {
+        if let Some(edition) = edition {
             let group = group(&calls.swap_remove(0));
-            self.caller =
-                Some(shared_call::start(redis, attempts[0].id(), &attempts[0].check, group));
+            self.caller = Some(shared_call::start(
+                redis,
+                attempts[0].id(),
+                &attempts[0].check,
+                group,
+                edition,
+            ));
         } else if calls.len() == 1 {
             let call = calls.swap_remove(0);
             let ticket = redis.store().submit(group(&call), redis.timeout());

@@ -47,6 +47,8 @@ struct SharedCall {
     digest: Digest,
     callers: Arc<Callers>,
     shuts_at: Timestamp,
+    /// The outbox's, before the bucket's changes were sent ahead of the call.
+    edition: u32,
     /// The only runtime whose checks may join, if the thread might leave it undriven for another.
     only_on: Option<runtime::Id>,
     first_result: SetOnce<SharedResult>,
@@ -77,18 +79,19 @@ pub(super) fn is_worth_it(id: BucketId, check: &Check, in_flight: u64, now: Time
             && now < call.shuts_at + Micros::MILLISECOND
             && u64::from(call.callers.callers()) >= CROWD
     };
-    let may_share = check.cost > 0 && check.bucket.overdraft == 0;
-    may_share
+    check.cost > 0
         && (in_flight / CROWD >= check.cost
             || LATEST.with_borrow(|latest| latest[slot(id)].as_deref().is_some_and(had_a_crowd)))
 }
 
-/// Queues `group`, which is that of `check` alone, and gives the first caller.
+/// Queues `group`, which is that of `check` alone, and gives the first caller. The bucket's changes
+/// up to this `edition` of the outbox are ahead of it.
 pub(super) fn start(
     redis: &Arc<RedisBackend>,
     id: BucketId,
     check: &Check,
     group: Group,
+    edition: u32,
 ) -> Caller {
     let (callers, closer) = Callers::open();
     let (digest, store) = (group.digest, redis.store());
@@ -101,6 +104,7 @@ pub(super) fn start(
         digest,
         callers,
         shuts_at: redis.now() + OPEN_FOR,
+        edition,
         only_on: runtime.as_ref().filter(has_no_workers).map(Handle::id),
         first_result: SetOnce::new(),
         final_result: SetOnce::new(),
@@ -126,8 +130,8 @@ pub(super) fn join(
         let call = latest[slot(id)].as_ref().filter(|call| now < call.shuts_at)?;
         let is_here = |only_on| Handle::try_current().is_ok_and(|runtime| runtime.id() == only_on);
         if (call.id, call.op) != (id, check.op())
-            // What is in the outbox must be sent first.
-            || redis.outbox().has(id)
+            // A later change must be sent first.
+            || call.edition != redis.outbox().edition(id)
             || !call.only_on.is_none_or(is_here)
         {
             return None;

@@ -5,7 +5,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 use tokio::sync::{Notify, watch};
@@ -37,6 +37,8 @@ pub(crate) struct Outbox {
     last_number: AtomicU64,
     /// Some bucket is neither queued nor being sent.
     has_leftovers: AtomicBool,
+    /// Each counts the changes of the buckets that hash to it.
+    changes: Box<[AtomicU32]>,
 }
 
 /// Why a bucket's changes are asked for.
@@ -54,6 +56,7 @@ pub(super) enum Occasion {
 
 /// A busy bucket has no more writes in flight for its checks' sake.
 const MOST_WRITES: u8 = 4;
+const CHANGE_COUNTERS: usize = 1_024;
 
 /// Making changes.
 impl Outbox {
@@ -68,6 +71,7 @@ impl Outbox {
             capacity,
             last_number,
             has_leftovers,
+            changes: (0..CHANGE_COUNTERS).map(|_| 0.into()).collect(),
         }
     }
 
@@ -79,6 +83,12 @@ impl Outbox {
     #[inline]
     pub(crate) fn has(&self, id: BucketId) -> bool {
         !self.is_empty() && self.buckets.read(id, |_| ()).is_some()
+    }
+
+    /// A number that stays the same until the bucket gets a further change. Reading it takes no lock.
+    #[inline]
+    pub(crate) fn edition(&self, id: BucketId) -> u32 {
+        self.changes[id.bits() % CHANGE_COUNTERS].load(Relaxed)
     }
 
     /// The spent tokens that Redis has not acknowledged, over all buckets.
@@ -225,6 +235,7 @@ impl Outbox {
         urgency: Urgency,
         now: Timestamp,
     ) {
+        self.changes[id.bits() % CHANGE_COUNTERS].fetch_add(1, Relaxed);
         let due = urgency.due(now);
         if due >= pending.due {
             return;
