@@ -4,21 +4,13 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Date, Micros, Quota, Refill, Zone, millionths, quota::USUAL_LEASE};
+use super::{
+    Date, Quota, Refill, Zone,
+    duration::{MONTHS, in_whole_units, parse_duration},
+    millionths,
+    quota::USUAL_LEASE,
+};
 use crate::ConfigError;
-
-/// Longest first. The first spelling is the one that is printed.
-const UNITS: [(Micros, &[&str]); 8] = [
-    (Micros::DAY.times(365), &["year", "years", "y"]),
-    (Micros::DAY.times(7), &["week", "weeks", "w"]),
-    (Micros::DAY, &["day", "days", "d"]),
-    (Micros::HOUR, &["h", "hr", "hrs", "hour", "hours"]),
-    (Micros::MINUTE, &["min", "mins", "m", "minute", "minutes"]),
-    (Micros::SECOND, &["s", "sec", "secs", "second", "seconds"]),
-    (Micros::MILLISECOND, &["ms", "millisecond", "milliseconds"]),
-    (Micros(1), &["us"]),
-];
-const MONTHS: [&str; 3] = ["month", "months", "mo"];
 
 impl FromStr for Quota {
     type Err = ConfigError;
@@ -46,10 +38,7 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, ConfigError> {
     let option = option.trim();
     let (word, value) = option.split_once(char::is_whitespace).unwrap_or((option, ""));
     match (word.to_ascii_lowercase().as_str(), value.trim()) {
-        ("lease", length) if quota.is_concurrent() => {
-            let (count, unit) = count_and_unit(length)?;
-            Ok(Quota { period: unit_length(unit)? * count, ..quota })
-        }
+        ("lease", length) if quota.is_concurrent() => Ok(quota.lease(parse_duration(length)?)),
         _ if quota.is_concurrent() => {
             Err(ConfigError::new("concurrent takes no option but a lease"))
         }
@@ -88,7 +77,7 @@ fn parse_rate(text: &str, is_money: bool) -> Result<Quota, ConfigError> {
     let tokens = if is_money { money(tokens)? } else { whole_number(tokens)? };
     let quota = match MONTHS.contains(&unit.to_lowercase().as_str()) {
         true => Quota::every_months(tokens, count.try_into().unwrap_or(u8::MAX)),
-        false => Quota::every(tokens, unit_length(unit)? * count),
+        false => Quota::new(tokens, parse_duration(&format!("{count}{unit}"))?),
     };
     let quota = if is_money { quota.in_millionths() } else { quota };
     quota.validate_rate()?;
@@ -115,29 +104,13 @@ fn money(text: &str) -> Result<u64, ConfigError> {
     millionths(text).ok_or_else(|| ConfigError::new(cause()))
 }
 
-fn unit_length(unit: &str) -> Result<Micros, ConfigError> {
-    let lower = unit.to_lowercase();
-    if unit == "M" {
-        return Err(ConfigError::new("\"M\" could be minutes or months; write min or month"));
-    }
-    let known = UNITS.iter().find(|(_, names)| names.contains(&lower.as_str()));
-    known.map(|(length, _)| *length).ok_or_else(|| {
-        ConfigError::new(format!(
-            "unknown unit {unit:?}; use ms, s, min, h, day, week, month or year"
-        ))
-    })
-}
-
 /// As it parses: the rate, and then each option that is not the default.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_counter() {
             return write!(f, "{}, counter", self.without_counting());
         }
-        let (count, unit) = UNITS
-            .iter()
-            .find(|(length, _)| self.period >= *length && self.period.0.is_multiple_of(length.0))
-            .map_or((0, "s"), |(length, names)| (self.period.0 / length.0, names[0]));
+        let (count, unit) = in_whole_units(self.period);
         let (count, unit) =
             if self.months() > 0 { (self.months().into(), MONTHS[0]) } else { (count, unit) };
         let tokens = self.amount(self.tokens);
@@ -185,6 +158,7 @@ impl fmt::Debug for Quota {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bucket::Micros;
 
     #[test]
     fn spellings_of_one_rate_parse_alike() {
@@ -247,7 +221,7 @@ mod tests {
             ("1,000/s", "whole number"),
             ("-1/s", "whole number"),
             ("10/fortnight", "unknown unit \"fortnight\""),
-            ("10/", "unknown unit"),
+            ("10/", "with a unit"),
             ("10/é", "unknown unit"),
             ("10/13months", "longer than 366 days"),
             ("10/0months", "shorter than 1 ms"),
@@ -263,7 +237,7 @@ mod tests {
             ("10/day, timezone Mars/Olympus", "time zone"),
             ("10/M", "minutes or months"),
             ("10/0s", "shorter than 1 ms"),
-            ("1/99999999999999999day", "longer than"),
+            ("1/999999999999day", "longer than"),
         ] {
             let error = text.parse::<Quota>().unwrap_err().to_string();
             assert!(error.contains(cause), "{text}: {error}");

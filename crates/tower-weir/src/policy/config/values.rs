@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::text::{Text, Value, choices};
 use crate::{
     ConfigError, HeaderStyle,
+    bucket::{parse_duration, print_duration},
     limiter::Meter,
     policy::{
         CostSource, claims::claim_name, host::HostPattern, origin, path::Pattern, plans::PlanSource,
@@ -118,16 +119,6 @@ impl Value for Method {
     }
 }
 
-/// A time with its units, in any case.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    // humantime panics on a sum that just overflows, which these bounds keep out of reach.
-    let is_small = text.len() <= 100
-        && text
-            .split(char::is_alphabetic)
-            .all(|number| number.bytes().filter(u8::is_ascii_digit).count() <= 10);
-    humantime::parse_duration(&Some(text).filter(|_| is_small)?.to_lowercase()).ok()
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct TimeSpan(pub(super) Duration);
 
@@ -141,15 +132,13 @@ impl Value for TimeSpan {
     const EXAMPLE: &str = "50ms";
 
     fn parse(text: &str) -> Result<Self, String> {
-        match parse_duration(text) {
-            Some(span) if span <= Duration::from_secs(86_400) => Ok(Self(span)),
-            Some(_) => Err(format!("{text:?} is longer than a day")),
-            None => Err(format!("{text:?} is not a duration with a unit, such as 50ms or 10s")),
-        }
+        let span = parse_duration(text).map_err(|error| error.to_string())?;
+        let is_short = span <= Duration::from_secs(86_400);
+        is_short.then_some(Self(span)).ok_or_else(|| format!("{text:?} is longer than a day"))
     }
 
     fn print(&self) -> String {
-        humantime::format_duration(self.0).to_string()
+        print_duration(self.0)
     }
 }
 
@@ -161,13 +150,11 @@ impl Value for LongSpan {
     const EXAMPLE: &str = "15min";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let span = parse_duration(text);
-        span.map(Self)
-            .ok_or_else(|| format!("{text:?} is not a duration with a unit, such as 15min"))
+        parse_duration(text).map(Self).map_err(|error| error.to_string())
     }
 
     fn print(&self) -> String {
-        humantime::format_duration(self.0).to_string()
+        print_duration(self.0)
     }
 }
 
