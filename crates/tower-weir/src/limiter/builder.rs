@@ -1,42 +1,25 @@
 //! A limiter's settings.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::TryFutureExt;
-
+#[cfg(feature = "redis")]
+use super::redis_options::RedisOptions;
 use super::{
     Limiter,
-    core::{Core, Setup},
+    core::Setup,
     usage::{
         alert::{Alert, AlertHook},
         settlement::{Settlement, SettlementHook},
     },
 };
-#[cfg(feature = "tls")]
-use crate::store::redis::{Tls, TlsSettings};
 use crate::{
-    ConfigError, Credentials, StoreError,
-    error::Fault,
-    store::{
-        Board, ClientIds, Clock, Keys,
-        redis::{Connector, CredentialSource, Settings, Target},
-    },
+    ConfigError,
+    store::{Board, ClientIds, Clock, Keys},
     telemetry,
 };
 
-/// The address of the Redis that is down for good. It is never connected to.
-const REDIS_DOWN: &str = "redis-down";
-
+/// # Making one
 impl Limiter {
-    /// A limiter on a Redis server, or on the Cluster that it is a node of.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is malformed. A Redis that is down is no error.
-    pub fn redis(url: impl Into<String>) -> Result<Self, ConfigError> {
-        Self::builder().redis([url]).build()
-    }
-
     /// A limiter for one process. It spawns nothing and follows `tokio::time::pause`.
     pub fn in_memory() -> Self {
         Self::builder().build().expect("the default settings are valid")
@@ -51,8 +34,8 @@ impl Limiter {
 /// Builds a [`Limiter`]. Without [`redis`](Self::redis), buckets live in memory.
 #[must_use]
 pub struct LimiterBuilder {
-    urls: Option<Vec<String>>,
-    is_redis_down: bool,
+    #[cfg(feature = "redis")]
+    pub(super) redis: RedisOptions,
     timeout: Duration,
     prefix: Option<String>,
     secret: Option<Vec<u8>>,
@@ -63,20 +46,13 @@ pub struct LimiterBuilder {
     max_waiters: usize,
     on_settlement: Option<SettlementHook>,
     on_alert: Option<AlertHook>,
-    credentials: Option<CredentialSource>,
-    sentinel_master: Option<String>,
-    sentinel_credentials: Option<Credentials>,
-    #[cfg(feature = "tls")]
-    tls: TlsSettings,
-    #[cfg(feature = "simulation")]
-    simulated: Option<crate::Simulated>,
 }
 
 impl LimiterBuilder {
     fn new() -> Self {
         Self {
-            urls: None,
-            is_redis_down: false,
+            #[cfg(feature = "redis")]
+            redis: RedisOptions::default(),
             timeout: Duration::from_millis(50),
             prefix: None,
             secret: None,
@@ -87,41 +63,7 @@ impl LimiterBuilder {
             max_waiters: 10_000,
             on_settlement: None,
             on_alert: None,
-            credentials: None,
-            sentinel_master: None,
-            sentinel_credentials: None,
-            #[cfg(feature = "tls")]
-            tls: TlsSettings::default(),
-            #[cfg(feature = "simulation")]
-            simulated: None,
         }
-    }
-
-    /// Keeps buckets in Redis: one server, any nodes of a Cluster, or Sentinels.
-    ///
-    /// A URL is `redis://[[user]:password@]host[:port][/database]`, `rediss://` with
-    /// the `tls` feature, or `unix://[[user]:password@]/path[?db=database]`. One word
-    /// before the `@` is a password. A user who has none is `user:@`.
-    pub fn redis(mut self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.urls = Some(urls.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// For tests: a Redis that is down for good, in place of any other. The fallbacks
-    /// decide, and the health is bad. It opens no socket and follows `tokio::time::pause`.
-    ///
-    /// ```
-    /// use tower_weir::{Bucket, Fallback, Identity, Limiter, Quota};
-    ///
-    /// # #[tokio::main] async fn main() -> Result<(), tower_weir::ConfigError> {
-    /// let limiter = Limiter::builder().redis_down().build()?;
-    /// let bucket = Bucket::new("sms", Identity::global(), Quota::per_day(5))?;
-    /// assert!(limiter.check(&bucket.fallback(Fallback::Deny), 1).await.is_unavailable());
-    /// # Ok(()) }
-    /// ```
-    pub fn redis_down(mut self) -> Self {
-        self.is_redis_down = true;
-        self
     }
 
     /// The longest that a request waits for its round trip to Redis, which is one
@@ -213,82 +155,11 @@ impl LimiterBuilder {
         self
     }
 
-    /// Gets credentials that rotate, in place of the URL's.
-    ///
-    /// It is called for every new connection, several times a second while Redis is
-    /// down, and every 5 s for each open one. When its answer changes, the open
-    /// connection logs in again. So cache a token, and replace it a minute or more
-    /// before it expires. Its error is logged.
-    pub fn credentials<F, Fut, E>(mut self, fetch: F) -> Self
-    where
-        F: Fn() -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Credentials, E>> + Send + 'static,
-        E: Into<Box<dyn Error + Send + Sync>> + 'static,
-    {
-        self.credentials = Some(Arc::new(move || Box::pin(fetch().map_err(Into::into))));
-        self
-    }
-
-    /// Takes the URLs as Sentinels, and uses the primary that they know by this
-    /// name. The URLs' credentials and database are the primary's.
-    pub fn sentinel_master(mut self, name: impl Into<String>) -> Self {
-        self.sentinel_master = Some(name.into());
-        self
-    }
-
-    /// The Sentinels' own credentials, if they differ from the URLs'.
-    pub fn sentinel_credentials(mut self, credentials: Credentials) -> Self {
-        self.sentinel_credentials = Some(credentials);
-        self
-    }
-
-    /// Trusts the certificates in this PEM text, in place of the system's: CAs, or the
-    /// server's own. That one is accepted under any name, until it expires.
-    #[cfg(feature = "tls")]
-    pub fn ca_pem(mut self, certificates: impl Into<Vec<u8>>) -> Self {
-        self.tls.ca = Some(certificates.into());
-        self
-    }
-
-    /// With `true`, trusts the system's roots beside those of [`ca_pem`](Self::ca_pem).
-    #[cfg(feature = "tls")]
-    pub fn keep_system_roots(mut self, keep: bool) -> Self {
-        self.tls.keeps_system_roots = keep;
-        self
-    }
-
-    /// With `false`, accepts a certificate from a trusted CA whichever host it names.
-    #[cfg(feature = "tls")]
-    pub fn verify_hostname(mut self, verify: bool) -> Self {
-        self.tls.accepts_any_name = !verify;
-        self
-    }
-
-    /// With `false`, accepts any certificate from Redis, and logs a warning. The connection
-    /// is still encrypted, but whoever is on the way can pose as Redis and learn its password.
-    /// It is for a host that shows self-signed certificates and does not publish them.
-    #[cfg(feature = "tls")]
-    pub fn verify_certificate(mut self, verify: bool) -> Self {
-        self.tls.accepts_any = !verify;
-        self
-    }
-
-    /// Shows Redis a client certificate. Both are PEM text.
-    #[cfg(feature = "tls")]
-    pub fn client_certificate_pem(
-        mut self,
-        chain: impl Into<Vec<u8>>,
-        key: impl Into<Vec<u8>>,
-    ) -> Self {
-        self.tls.client = Some((chain.into(), key.into()));
-        self
-    }
-
     /// Puts the limiter into the fleet simulation.
     #[cfg(feature = "simulation")]
     #[doc(hidden)]
     pub fn simulated(mut self, surroundings: crate::Simulated) -> Self {
-        self.simulated = Some(surroundings);
+        self.redis.simulated = Some(surroundings);
         self
     }
 
@@ -312,24 +183,17 @@ impl LimiterBuilder {
             on_settlement: self.on_settlement.clone(),
             on_alert: self.on_alert.clone(),
         };
-        let (timeout, is_redis_down, board) =
-            (self.timeout, self.is_redis_down, setup.board.clone());
-        let settings = |connector| Settings { connector, timeout, board: board.clone(), clock };
-        let core = Core::new(setup, self.into_connector()?.map(settings));
-        if let Some(redis) = core.backend.redis().filter(|_| is_redis_down) {
-            let cause =
-                StoreError::new(Fault::Connection, "the limiter was built with `redis_down`");
-            board.track([REDIS_DOWN.to_owned()]);
-            board.report(REDIS_DOWN, Err(cause.clone()));
-            redis.stop(cause);
-        }
+        #[cfg(feature = "redis")]
+        let core = self.redis.into_core(setup, self.timeout)?;
+        #[cfg(not(feature = "redis"))]
+        let core = super::core::Core::new(setup, None);
         telemetry::describe();
         Ok(Limiter::new(core))
     }
 
     fn clock_and_ids(&self) -> (Clock, ClientIds) {
         #[cfg(feature = "simulation")]
-        if let Some(crate::Simulated { time, seed, .. }) = self.simulated {
+        if let Some(crate::Simulated { time, seed, .. }) = self.redis.simulated {
             return (Clock::starting_at(time), ClientIds::keyed(seed, !seed));
         }
         (Clock::new(), ClientIds::random())
@@ -342,46 +206,8 @@ impl LimiterBuilder {
             Err("the number of instances must be at least 1")
         } else if self.local_capacity == 0 {
             Err("the local capacity must be at least 1")
-        } else if self.urls.is_none()
-            && (self.sentinel_master.is_some() || self.credentials.is_some())
-        {
-            Err("Sentinel or credentials are set, but no Redis URL is")
-        } else if self.sentinel_master.is_none() && self.sentinel_credentials.is_some() {
-            Err("Sentinel credentials are set, but no Sentinel master is")
         } else {
             Ok(())
-        }
-    }
-
-    fn into_connector(self) -> Result<Option<Connector>, ConfigError> {
-        let stand_in = self.is_redis_down.then(|| vec![format!("redis://{REDIS_DOWN}")]);
-        let Some(urls) = self.urls.as_ref().or(stand_in.as_ref()) else { return Ok(None) };
-        let target = Target::parse(urls)?;
-        #[cfg(not(feature = "tls"))]
-        if target.tls {
-            return Err(ConfigError::new("a rediss:// URL needs tower-weir's `tls` feature"));
-        }
-        Ok(Some(Connector {
-            #[cfg(feature = "tls")]
-            tls: self.tls(target.tls)?,
-            #[cfg(feature = "simulation")]
-            dial: self.simulated.map(|simulated| simulated.dial),
-            target,
-            timeout: (self.timeout * 10).max(Duration::from_secs(1)),
-            credentials: self.credentials,
-            sentinel_master: self.sentinel_master,
-            sentinel_credentials: self.sentinel_credentials,
-        }))
-    }
-
-    #[cfg(feature = "tls")]
-    fn tls(&self, wanted: bool) -> Result<Option<Tls>, ConfigError> {
-        if wanted {
-            Tls::new(&self.tls).map(Some)
-        } else if self.tls.ca.is_some() || self.tls.client.is_some() {
-            Err(ConfigError::new("a certificate is set, but the Redis URL is not rediss://"))
-        } else {
-            Ok(None)
         }
     }
 }

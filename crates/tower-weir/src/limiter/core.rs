@@ -29,9 +29,7 @@ use super::{
 use crate::{
     StoreError,
     error::Fault,
-    store::{
-        Board, ClientId, ClientIds, Clock, Keys, MemoryStore, redis::Settings, usage::MemoryUsage,
-    },
+    store::{Board, ClientId, ClientIds, Clock, Keys, MemoryStore, Settings, usage::MemoryUsage},
 };
 
 /// Without Redis, a limiter keeps this many clients' days for each bucket of its capacity.

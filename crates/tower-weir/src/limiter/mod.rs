@@ -14,19 +14,26 @@
 //!
 //! In the `background`, one loop writes to Redis and one reads.
 
+// The documentation lists the limiter's methods in this order.
+mod builder;
+#[cfg(feature = "redis")]
+mod redis_builder;
+
+mod handle;
+
 mod adjusting;
+mod usage;
+
 mod agreement;
 mod audit;
 mod backend;
 mod background;
 mod bare_quotas;
 mod bucket;
-mod builder;
 mod cache;
 mod check;
 mod core;
 mod exit;
-mod handle;
 mod identity;
 mod inspecting;
 mod instance_count;
@@ -34,10 +41,11 @@ mod outbox;
 mod permits;
 mod records;
 mod redis_backend;
+#[cfg(feature = "redis")]
+mod redis_options;
 mod rules;
 mod sharing;
 mod top;
-mod usage;
 mod waiting;
 
 pub use audit::entry::AuditEntry;

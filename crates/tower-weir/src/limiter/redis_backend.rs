@@ -26,8 +26,8 @@ use crate::{
     bucket::{Op, Quota, Timestamp},
     error::Fault,
     store::{
-        Board, BucketKey, ClientId, Clock, Digest, Group, Keys, Name, Reach, Reply, Script, Ticket,
-        redis::{RedisStore, Settings},
+        Board, BucketKey, ClientId, Clock, Digest, Group, Keys, Name, Reach, RedisStore, Reply,
+        Script, Settings, Ticket,
     },
     telemetry,
 };

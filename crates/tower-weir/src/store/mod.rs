@@ -12,7 +12,11 @@ mod ids;
 mod keys;
 mod memory;
 mod name;
+#[cfg(not(feature = "redis"))]
+mod no_redis;
 mod observer;
+mod reach;
+#[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod script;
 pub(crate) mod scripts;
@@ -32,8 +36,12 @@ pub(crate) use ids::{BucketId, ClientId, ClientIds, Fingerprint, Prehashed};
 pub(crate) use keys::{Digest, Keys, program_name};
 pub(crate) use memory::MemoryStore;
 pub(crate) use name::{Name, OF_A_BARE_QUOTA};
+#[cfg(not(feature = "redis"))]
+pub(crate) use no_redis::{RedisStore, Settings};
 pub(crate) use observer::{Answer, Heard, Observer};
-pub(crate) use redis::Reach;
+pub(crate) use reach::Reach;
+#[cfg(feature = "redis")]
+pub(crate) use redis::{RedisStore, Settings};
 pub(crate) use script::Script;
 pub(crate) use slot::{SLOTS, Slot};
 pub(crate) use table::{Record, Table};

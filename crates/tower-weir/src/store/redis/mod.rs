@@ -17,6 +17,6 @@ mod equivalence;
 
 pub(crate) use store::RedisStore;
 pub use transport::Credentials;
-pub(crate) use transport::{Connector, CredentialSource, Reach, Settings, Target};
+pub(crate) use transport::{Connector, CredentialSource, Settings, Target};
 #[cfg(feature = "tls")]
-pub(crate) use transport::{Tls, TlsSettings};
+pub(crate) use transport::{Tls, TlsSettings, verifier};

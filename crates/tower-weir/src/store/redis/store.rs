@@ -8,11 +8,11 @@ use tokio::{sync::oneshot::Receiver, task::AbortHandle};
 use super::{
     protocol::BucketProtocol,
     request::Request,
-    transport::{Reach, Settings, Transport},
+    transport::{Settings, Transport},
 };
 use crate::{
     StoreError,
-    store::{Closer, Digest, Group, Keys, Observer, Reply, Script, Ticket},
+    store::{Closer, Digest, Group, Keys, Observer, Reach, Reply, Script, Ticket},
 };
 
 pub(crate) struct RedisStore {

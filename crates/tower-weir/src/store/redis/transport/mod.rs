@@ -35,11 +35,10 @@ pub(crate) use auth::CredentialSource;
 pub(crate) use connector::Connector;
 pub use credentials::Credentials;
 pub(super) use job::{Call, Job};
-pub(crate) use node::Reach;
 pub(super) use protocol::{Arrival, Dialect, Protocol, Sharing};
 pub(super) use refusal::Refusal;
 pub(crate) use router::Settings;
 pub(crate) use target::Target;
 pub(super) use tasks::Transport;
 #[cfg(feature = "tls")]
-pub(crate) use tls::{Tls, TlsSettings};
+pub(crate) use tls::{Tls, TlsSettings, verifier};

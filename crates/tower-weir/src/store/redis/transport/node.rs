@@ -8,23 +8,12 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Call, Job, address::Address};
-use crate::{StoreError, error::Fault, telemetry};
+use crate::{StoreError, error::Fault, store::Reach, telemetry};
 
 const MAX_QUEUED: usize = 65_536;
 /// This many jobs are worth a call even while others are in flight, so that
 /// Redis works on one batch while the process prepares the next.
 pub(super) const FULL_BATCH: usize = 64;
-
-/// Which calls a node is sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
-    /// Its breaker is closed.
-    Up,
-    /// Its breaker is open, but only because it answers later than the timeout. Calls that no
-    /// request waits for go on.
-    Slow,
-    Down,
-}
 
 static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
 

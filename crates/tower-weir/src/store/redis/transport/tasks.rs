@@ -12,12 +12,13 @@ use tokio::{
 };
 
 use super::{
-    Call, Job, Protocol, Reach, Settings, connection::silent, router::Router,
-    supervisor::Supervisor, worker::Worker,
+    Call, Job, Protocol, Settings, connection::silent, router::Router, supervisor::Supervisor,
+    worker::Worker,
 };
 use crate::{
     StoreError,
     error::Fault,
+    store::Reach,
     store::{Slot, Ticket},
     telemetry,
 };

@@ -26,11 +26,11 @@ use super::{
     breaker::Breaker,
     connection::{Connection, MAX_IN_FLIGHT, lost, silent},
     flight::Flight,
-    node::{FULL_BATCH, Node, Reach, unavailable},
+    node::{FULL_BATCH, Node, unavailable},
     probes::Probes,
     router::Router,
 };
-use crate::{StoreError, error::Fault, telemetry};
+use crate::{StoreError, error::Fault, store::Reach, telemetry};
 
 const TICK: Duration = Duration::from_millis(2);
 const JOBS_A_PIPELINE: usize = 512;

@@ -1,7 +1,7 @@
 //! TLS to Redis. It uses the crypto provider that the program installed, or else
 //! names one: left to choose, rustls panics in a program that links two.
 
-mod verifier;
+pub(crate) mod verifier;
 
 use std::{io, sync::Arc};
 

@@ -4,7 +4,7 @@
 //! version 1. rustls refuses all three. But a certificate that is itself among the trusted
 //! ones needs no chain and no name: the server only has to hold its key.
 //!
-//! The gateway links to this file for its upstream, so it uses nothing of its own crate.
+//! The gateway judges its upstream's certificate with it too.
 
 use std::sync::Arc;
 
@@ -25,25 +25,25 @@ use x509_cert::{
 
 /// What a server's certificate is held against.
 #[derive(Debug)]
-pub(super) struct Trusted {
-    pub(super) roots: RootCertStore,
+pub struct Trusted {
+    /// The CAs.
+    pub roots: RootCertStore,
     /// Those that the user gave.
-    pub(super) given: Vec<CertificateDer<'static>>,
-    pub(super) accepts_any_name: bool,
+    pub given: Vec<CertificateDer<'static>>,
+    /// Whether a certificate from one of the CAs may name any host.
+    pub accepts_any_name: bool,
 }
 
+/// For rustls's `with_custom_certificate_verifier`.
 #[derive(Debug)]
-pub(super) struct Verifier {
-    /// Without any, every certificate is accepted.
+pub struct Verifier {
     trusted: Option<Trusted>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub(super) fn new(
-        trusted: Option<Trusted>,
-        algorithms: WebPkiSupportedAlgorithms,
-    ) -> Arc<Self> {
+    /// With nothing `trusted`, it accepts every certificate.
+    pub fn new(trusted: Option<Trusted>, algorithms: WebPkiSupportedAlgorithms) -> Arc<Self> {
         Arc::new(Self { trusted, algorithms })
     }
 }
@@ -74,7 +74,7 @@ fn verify_dates(certificate: &[u8], time: UnixTime) -> Result<(), Error> {
 }
 
 /// What the user can do about a certificate that was refused so.
-pub(super) fn cure(error: &Error) -> Option<&'static str> {
+pub fn cure(error: &Error) -> Option<&'static str> {
     let Error::InvalidCertificate(error) = error else { return None };
     let details = format!("{error:?}");
     Some(match error {
