@@ -29,11 +29,13 @@ impl ConfigError {
 
     /// Which of a policy's limits is at fault, if one is, counting from 0. With it a
     /// program can say where in its file that limit stands.
+    #[doc(hidden)]
     pub fn limit_index(&self) -> Option<usize> {
         self.limit_index
     }
 
     /// The same for the classes of that limit.
+    #[doc(hidden)]
     pub fn class_index(&self) -> Option<usize> {
         self.class_index
     }

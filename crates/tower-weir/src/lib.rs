@@ -18,23 +18,33 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The [`guide`] goes on from here, and says which method is for what.
+//! # What most programs need
 //!
-//! - A [`Quota`] is a rate and a burst.
-//! - A [`Limit`] says which requests a quota covers and, with a [`key`], whose
-//!   bucket each one draws from. A [`Policy`] is a checked set of limits.
-//!   With the `serde` feature, `config::PolicyConfig` loads one from a file.
-//! - [`RateLimitLayer`] applies a policy to a service. Unlike
-//!   `tower::limit::RateLimitLayer`, it tells clients apart, is shared between
-//!   processes, and answers 429 where that one applies backpressure.
-//! - A [`Limiter`] holds the buckets, and also works without the layer: give it
-//!   a [`Bucket`] and it gives a [`Decision`], or several [`Check`]s and it gives a [`Verdict`].
-//! - For metered APIs there are a [`Reservation`] of an estimate, [`Quota::concurrent`],
-//!   [`Quota::per_month`], [`Limiter::pause`] and [`Limiter::inspect_all`].
-//! - To protect a backend there are [`Limit::fair_by`], [`Class`], [`Limit::max_wait`] and
-//!   [`Limit::adapt`]. To call someone else's, there is [`client`].
-//! - For an incident there are [`Limiter::most_denied`], [`Limiter::set_override`],
-//!   [`Limiter::block`], [`Limit::ban`] and [`Limiter::audit`].
+//! | | Item | It says |
+//! |--:|---|---|
+//! | 1 | [`Quota`] | how much: a rate and a burst |
+//! | 2 | [`key`] | whose: an address, an API key, a header, or everyone |
+//! | 3 | [`Limit`] | a quota with a name and a key, and which requests it covers |
+//! | 4 | [`Policy`] | all of a service's limits, its exemptions and its trusted proxies |
+//! | 5 | [`Limiter`] | where the buckets are: in Redis, or in memory |
+//! | 6 | [`RateLimitLayer`] | a policy and a limiter, around a service |
+//! | 7 | [`Fallback`] | what decides while Redis does not |
+//! | 8 | [`Identity`] | one client |
+//! | 9 | [`Bucket`] | one client's tokens, for [`Limiter::check`] in a handler or a job |
+//! | 10 | [`Decision`] | whether a request fitted, what is left, and when to retry |
+//!
+//! The [`guide`] takes them one at a time. Unlike `tower::limit::RateLimitLayer`, this layer tells
+//! clients apart, is shared between processes, and answers 429 where that one applies backpressure.
+//!
+//! # When you need more
+//!
+//! | To | See |
+//! |---|---|
+//! | share a backend fairly, queue requests, or follow its latency | [`Limit::fair_by`], [`Limit::max_wait`], [`Limit::adapt`] |
+//! | keep within a vendor's limits | [`client`] |
+//! | limit by true cost, and bill it | [`metering`] |
+//! | look a client up, raise it or block it | [`operations`] |
+//! | load a policy from a file | `config`, with the `serde` feature |
 //!
 //! # Features
 //!
@@ -44,9 +54,10 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `axum-08` (default) | axum's peer address, original URI and matched route; `IntoResponse` |
-//! | `tonic-014` | tonic's peer address; `Decision` into `Status` |
+//! | `redis` (default) | buckets in Redis; without it they are in memory, and no Redis client is compiled |
+//! | `tonic-014` | tonic's peer address; `NamedService`; `Decision` into `Status` |
 //! | `jwt` | `JwtKeys`, by which [`key::jwt`] verifies tokens, through jsonwebtoken |
-//! | `metrics-025` | metrics through the `metrics` facade |
+//! | `metrics-024`, `metrics-025` | metrics through that version of the `metrics` facade, to Prometheus or OpenTelemetry |
 //! | `reqwest-013` | [`client`] around a reqwest client |
 //! | `schemars-1` | `serde`, and `JsonSchema` for its types |
 //! | `serde` | `config`: a policy from a file, in any format; `Serialize` and `Deserialize` for `Quota` |
@@ -54,15 +65,20 @@
 //! | `tls` | `rediss://`, through rustls |
 //! | `tower-http-07` | `cors_layer`, with which a page on another origin can read a denial |
 
+// Without Redis, what only its store calls is never reached.
+#![cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports))]
+
 mod bucket;
 pub mod client;
 mod error;
 pub mod guide;
 mod http;
+#[doc(hidden)]
+pub mod internal;
 mod limiter;
 pub mod metering;
+pub mod operations;
 mod policy;
-pub mod replay;
 mod store;
 mod telemetry;
 
@@ -72,6 +88,8 @@ pub use crate::policy::JwtKeys;
 pub use crate::policy::config;
 #[cfg(feature = "tower-http-07")]
 pub use crate::policy::cors_layer;
+#[cfg(feature = "redis")]
+pub use crate::store::redis::Credentials;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub use crate::store::simulated::{Dial, Simulated};
@@ -83,14 +101,9 @@ pub use crate::{
         Stopwatch, TimedBody,
     },
     limiter::{
-        AuditEntry, Bucket, Check, Decision, DeniedClient, Fallback, FleetRule, Identity, Limiter,
-        LimiterBuilder, Reservation, Verdict,
+        Bucket, Check, Decision, Fallback, Identity, Limiter, LimiterBuilder, Reservation, Verdict,
     },
-    policy::{
-        Class, Explanation, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, Rejection, key,
-    },
-    store::{Health, NodeHealth, redis::Credentials},
+    policy::{Class, HeaderStyle, Limit, OnMissing, Policy, PolicyBuilder, Rejection, key},
+    store::Health,
     telemetry::Source,
 };
-#[doc(hidden)]
-pub use crate::{http::grpc_timeout, policy::without_secrets};

@@ -6,5 +6,5 @@
 pub use crate::{
     bucket::Amount,
     limiter::{Alert, Meter, Price, Settlement, Tokens, UsagePages, UsageQuery, UsageRow},
-    policy::{CostSource, CostTerm, ModelCall, NoAnswer, Reading},
+    policy::{ModelCall, NoAnswer},
 };

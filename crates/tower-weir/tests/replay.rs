@@ -6,7 +6,7 @@ use http::{StatusCode, request::Parts};
 use tower_weir::{
     Limiter, Policy,
     config::PolicyConfig,
-    replay::{Finding, Need, Replay, Whole},
+    internal::replay::{Finding, Need, Replay, Whole},
 };
 
 const START: Duration = Duration::from_secs(1_800_000_000);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, header::HOST, request::Parts};
-use tower_weir::{Explanation, Limiter, RateLimitLayer};
+use tower_weir::{Limiter, RateLimitLayer, operations::Explanation};
 
 use crate::{
     cli::ExplainArgs, config::Config, cors::is_preflight, hop_by_hop::drop_connection_options,

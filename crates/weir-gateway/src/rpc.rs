@@ -21,7 +21,7 @@ pub(crate) fn needs_http2(request: &Parts) -> bool {
 /// only with its first message.
 pub(crate) fn deadline(request: &Parts) -> Option<Duration> {
     if has_type(request, "application/grpc") {
-        return tower_weir::grpc_timeout(&request.headers);
+        return tower_weir::internal::grpc_timeout(&request.headers);
     }
     let is_connect =
         has_type(request, "application/connect+") || request.headers.contains_key(&CONNECT_VERSION);

@@ -6,7 +6,7 @@
 use std::{env, path::Path};
 
 use clap::error::{ContextKind, ErrorKind};
-use tower_weir::without_secrets;
+use tower_weir::internal::without_secrets;
 use weir_envoy::Rules;
 
 use crate::config::read_text;

@@ -9,7 +9,8 @@ use http_body::Body;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_weir::{
     Decisions, RateLimitLayer, ResponseBody,
-    metering::{ModelCall, NoAnswer, Reading},
+    internal::Reading,
+    metering::{ModelCall, NoAnswer},
 };
 
 use crate::{

@@ -40,6 +40,9 @@ impl Unread {
         if NEXT_WARNING.fetch_max(now + 1, Relaxed) <= now {
             tracing::warn!(limit, reason, "{setting} found no cost");
         }
+        #[cfg(feature = "metrics-024")]
+        metrics_024::counter!("weir_costs_unread_total", "limit" => limit.to_owned(), "reason" => reason)
+            .increment(1);
         #[cfg(feature = "metrics-025")]
         metrics::counter!("weir_costs_unread_total", "limit" => limit.to_owned(), "reason" => reason)
             .increment(1);

@@ -27,6 +27,7 @@ impl Amount {
     }
 
     /// The exact amount, in 10⁻¹² of a token or of the currency.
+    #[doc(hidden)]
     pub fn trillionths(&self) -> i128 {
         self.trillionths
     }

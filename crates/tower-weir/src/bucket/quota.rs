@@ -236,6 +236,7 @@ impl Quota {
     }
 
     /// So many of its tokens, such as a decision's [`remaining`](crate::Decision::remaining), to show to people.
+    #[doc(hidden)]
     pub fn amount(&self, tokens: u64) -> Amount {
         Amount::of_count(tokens, self.is_money())
     }
@@ -386,6 +387,7 @@ impl Quota {
 
     #[inline]
     /// Whether it is a [counter](Self::counter), in which denied requests count too.
+    #[doc(hidden)]
     pub const fn is_counter(&self) -> bool {
         self.tokens == EVERYTHING && self.is_windowed()
     }

@@ -65,6 +65,7 @@ impl RateLimitLayer {
 
     /// For a layer that meters: what the policy needs read of this `request` and its response, if anything.
     #[inline]
+    #[doc(hidden)]
     pub fn reading(&self, request: &http::request::Parts) -> Option<Reading> {
         self.0.rules.load().reading(request)
     }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::bucket::{Level, MAX_DEBT, MAX_PERIOD, Micros};
 
+/// # Changing a count afterwards
 impl Limiter {
     /// Takes `cost` tokens even if that leaves the bucket in debt, for a cost
     /// known only afterwards. It counts exactly once, also if Redis is slow or away.

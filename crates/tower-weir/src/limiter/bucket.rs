@@ -118,6 +118,7 @@ impl Bucket {
     /// # Errors
     ///
     /// If that could not be a limit's name.
+    #[doc(hidden)]
     pub fn stored_as(self, name: &str) -> Result<Self, ConfigError> {
         Name::check(name)?;
         Ok(Self { name: Name::stored_as(self.name.as_str(), name), ..self })

@@ -57,6 +57,7 @@ pub struct Limiter {
     pub(super) author: Option<Arc<Author>>,
 }
 
+/// # Taking tokens, starting and stopping
 impl Limiter {
     pub(super) fn new(core: Core) -> Self {
         let version = core.board.subscribe().borrow().version;

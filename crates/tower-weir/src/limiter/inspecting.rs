@@ -22,6 +22,7 @@ use crate::{
     store::{Group, scripts::bans},
 };
 
+/// # For [operators](crate::operations): one bucket
 impl Limiter {
     /// What a [`check`](Self::check) of one token would find, without taking it.
     /// An override or a block shows in it.
@@ -202,6 +203,7 @@ impl Limiter {
     /// # Errors
     ///
     /// If Redis does not answer.
+    #[doc(hidden)]
     pub async fn is_prefix_in_use(&self) -> Result<bool, StoreError> {
         let Some(redis) = self.core.backend.redis() else { return Ok(true) };
         agreement::has_fingerprints(redis).await

@@ -117,7 +117,8 @@ impl Policy {
     }
 
     /// Who a request is from under `ip`, and under each other key that some limit has, for a log that is to be
-    /// [replayed](crate::replay). Keys are named as in a config, with commas between their parts.
+    /// [replayed](crate::internal::replay). Keys are named as in a config, with commas between their parts.
+    #[doc(hidden)]
     pub fn clients(&self, request: &Parts) -> Vec<(&str, Option<Identity>)> {
         let request = self.0.request(request, self.0.resolver.client(request));
         let mut clients = vec![("ip", request.ip_identity().ok())];
@@ -130,11 +131,13 @@ impl Policy {
     }
 
     /// Whether `peer` is one of the [trusted proxies](crate::PolicyBuilder::trusted_proxies).
+    #[doc(hidden)]
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.0.resolver.trusted.contains(peer.to_canonical())
     }
 
     /// The [header](crate::PolicyBuilder::client_ip_header) that trusted proxies name the client in.
+    #[doc(hidden)]
     pub fn client_ip_header(&self) -> &HeaderName {
         &self.0.resolver.header
     }
@@ -163,6 +166,7 @@ impl Policy {
     /// # Errors
     ///
     /// If the same quota in a file would be refused, as one below the limit's cost is.
+    #[doc(hidden)]
     pub fn validate_override(&self, bucket: &Bucket) -> Result<(), ConfigError> {
         let counts_tokens = |rule: &Rule| rule.name == bucket.name && !rule.limit.quota.is_money();
         if bucket.quota.is_money() && self.0.rules.iter().any(counts_tokens) {

@@ -1,7 +1,7 @@
 //! Whatever sends decisions to the fallback shows in the health, the log and the metrics.
 
 use metrics_exporter_prometheus::PrometheusBuilder;
-use tower_weir::{NodeHealth, Source, StoreError};
+use tower_weir::{Source, StoreError, operations::NodeHealth};
 use weir_testkit::{Cluster, Fault, Links, Log, Server, eventually, wait_until};
 
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use tower_weir::{AuditEntry, Check, Limiter};
+use tower_weir::{Check, Limiter, operations::AuditEntry};
 use weir_testkit::{Cluster, Server, eventually};
 
 use crate::{HOUR, support::*};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::advance;
-use tower_weir::{Check, DeniedClient, Limit, Limiter, Policy, RateLimitLayer, key};
+use tower_weir::{Check, Limit, Limiter, Policy, RateLimitLayer, key, operations::DeniedClient};
 use weir_testkit::{Cluster, Server, holds_within, in_three_tries};
 
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_weir::{Decision, FleetRule, Identity};
+use tower_weir::{Decision, Identity, operations::FleetRule};
 
 use super::{
     fleet::Fleet,

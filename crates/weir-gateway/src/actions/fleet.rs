@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use tokio::task::spawn_blocking;
-use tower_weir::{DeniedClient, FleetRule, Identity, Limiter, without_secrets};
+use tower_weir::{
+    Identity, Limiter,
+    internal::without_secrets,
+    operations::{DeniedClient, FleetRule},
+};
 
 use super::{
     limits::{Directory, Limits},

@@ -8,7 +8,7 @@ use std::{
 use anyhow::anyhow;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use tower_weir::{Bucket, without_secrets};
+use tower_weir::{Bucket, internal::without_secrets};
 
 use super::{
     fleet::Fleet,

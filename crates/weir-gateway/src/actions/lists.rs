@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use humantime::format_rfc3339_seconds;
 use serde::{Deserialize, Serialize};
-use tower_weir::{AuditEntry, DeniedClient, FleetRule};
+use tower_weir::operations::{AuditEntry, DeniedClient, FleetRule};
 
 use super::{
     fleet::Fleet,

@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use tower_weir::{FleetRule, Identity, metering::UsageQuery};
+use tower_weir::{Identity, metering::UsageQuery, operations::FleetRule};
 
 use super::{
     bucket,

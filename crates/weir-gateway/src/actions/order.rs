@@ -50,7 +50,7 @@ impl Order {
             "rate": self.rate.map(|rate| rate.to_string()),
             "burst": self.burst,
             "concurrent": self.concurrent,
-            "for": self.duration.map(|time| humantime::format_duration(time).to_string()),
+            "for": self.duration.map(tower_weir::internal::print_duration),
             "reason": self.reason,
         })
     }
@@ -141,7 +141,7 @@ fn rate_field(text: &str) -> Result<Quota, Problem> {
 
 pub(crate) fn rule_duration(text: &str) -> Result<Duration, &'static str> {
     let range = Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
-    let duration = tower_weir::config::parse_duration(text.trim());
+    let duration = tower_weir::internal::parse_duration(text).ok();
     duration
         .filter(|duration| range.contains(duration))
         .ok_or("give a time from 1s to 366days, with its unit")

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tower_weir::{FleetRule, metering::Amount};
+use tower_weir::{metering::Amount, operations::FleetRule};
 
 /// Tokens or money. It is written as it prints, since a float would not be exact.
 pub(crate) type Number = Box<RawValue>;

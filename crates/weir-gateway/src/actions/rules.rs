@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_weir::{Bucket, FleetRule, Quota, StoreError};
+use tower_weir::{Bucket, Quota, StoreError, operations::FleetRule};
 
 use super::{
     bucket::note_if_unknown,

@@ -1,6 +1,8 @@
 //! Finding the bucket that an order's limit and client mean.
 
-use tower_weir::{Bucket, FleetRule, Identity, Limiter, Quota, without_secrets};
+use tower_weir::{
+    Bucket, Identity, Limiter, Quota, internal::without_secrets, operations::FleetRule,
+};
 use weir_envoy::{Rule, Rules};
 
 use super::{

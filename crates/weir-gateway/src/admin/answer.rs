@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, combinators::UnsyncBoxBody};
 use serde::Serialize;
 use serde_json::json;
-use tower_weir::without_secrets;
+use tower_weir::internal::without_secrets;
 
 use crate::{
     actions::problem::Problem,

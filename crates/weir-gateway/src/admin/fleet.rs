@@ -12,7 +12,7 @@ use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
 };
-use tower_weir::{AuditEntry, Identity, metering::UsageRow};
+use tower_weir::{Identity, metering::UsageRow, operations::AuditEntry};
 
 use super::access::Sight;
 use crate::actions::{

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use tower_weir::without_secrets;
+use tower_weir::internal::without_secrets;
 
 use crate::{
     actions::{

@@ -15,6 +15,7 @@ use http::{
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use tower_weir::internal::{parse_duration, print_duration};
 
 /// A value that is written as a string.
 pub(crate) trait Value: Sized {
@@ -158,14 +159,12 @@ impl Value for TimeSpan {
     const EXAMPLE: &str = "50ms";
 
     fn parse(text: &str) -> Result<Self, String> {
-        match tower_weir::config::parse_duration(text) {
-            Some(span) if span <= Duration::from_secs(86_400) => Ok(Self(span)),
-            Some(_) => Err(format!("{text:?} is longer than a day")),
-            None => Err(format!("{text:?} is not a duration with a unit, such as 50ms or 10s")),
-        }
+        let span = parse_duration(text).map_err(|error| error.to_string())?;
+        let is_short = span <= Duration::from_secs(86_400);
+        is_short.then_some(Self(span)).ok_or_else(|| format!("{text:?} is longer than a day"))
     }
 
     fn print(&self) -> String {
-        humantime::format_duration(self.0).to_string()
+        print_duration(self.0)
     }
 }

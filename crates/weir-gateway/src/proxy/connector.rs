@@ -9,11 +9,9 @@ use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, client::WantsClientCert};
 use tokio::net::TcpStream;
 use tower::util::MapResponse;
+use tower_weir::internal::{Trusted, Verifier};
 
-use super::{
-    socket::UpstreamSocket,
-    verifier::{Trusted, Verifier},
-};
+use super::socket::UpstreamSocket;
 use crate::{
     config::{ProxyConfig, UpstreamUrl},
     pem,

@@ -33,8 +33,9 @@ impl ForwardError {
     /// For an error in opening a connection.
     pub(super) fn connecting(error: &(dyn Error + 'static)) -> Self {
         let mut cause = describe(error);
-        if let Some(cure) =
-            chain(error).filter_map(|error| error.downcast_ref()).find_map(super::verifier::cure)
+        if let Some(cure) = chain(error)
+            .filter_map(|error| error.downcast_ref())
+            .find_map(tower_weir::internal::cure)
         {
             cause = format!("{cause}; {cure}");
         }

@@ -13,7 +13,6 @@ mod stream_place;
 mod telemetry;
 mod upload;
 mod upstream;
-mod verifier;
 
 use std::{
     convert::Infallible,

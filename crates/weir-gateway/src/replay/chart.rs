@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use plotters::prelude::*;
-use tower_weir::replay::Finding;
+use tower_weir::internal::replay::Finding;
 
 use super::time::shown;
 

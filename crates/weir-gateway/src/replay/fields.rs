@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use http::HeaderName;
-use tower_weir::replay::Need;
+use tower_weir::internal::replay::Need;
 
 /// `None` if the format does not have it. An empty text says that the request did not.
 pub(super) type Field<'a> = Option<Cow<'a, str>>;

@@ -14,7 +14,7 @@ use http::{
 };
 use tower_weir::{
     Identity, Policy,
-    replay::{Client, Need, Record},
+    internal::replay::{Client, Need, Record},
 };
 
 use super::{common, fields::Fields, json, time::Times};

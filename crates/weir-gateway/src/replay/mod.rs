@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use tower_weir::replay::{Asked, Replay};
+use tower_weir::internal::replay::{Asked, Replay};
 
 use crate::{
     access_log, actions::limits::Limits, cli::ReplayArgs, config::Config, failure::Failure, table,

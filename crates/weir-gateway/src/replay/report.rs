@@ -5,8 +5,10 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use tower_weir::{
     Limiter,
-    replay::{Asked, Finding, Need, Refused},
-    without_secrets,
+    internal::{
+        replay::{Asked, Finding, Need, Refused},
+        without_secrets,
+    },
 };
 
 use super::{json::field_names, source::Source, time::shown};

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tower_weir::replay::Asked;
+use tower_weir::internal::replay::Asked;
 
 /// A line is put in its place if it is no further from it than this many lines.
 const HELD: usize = 100_000;

@@ -1,6 +1,6 @@
 //! A cost, from the figures that a response has shown so far.
 
-use tower_weir::metering::{CostSource, CostTerm};
+use tower_weir::internal::{CostSource, CostTerm};
 
 use crate::unread::Unread;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue, header::TE};
 use tower_weir::{
     Decisions, Limiter, Reservation,
-    metering::{CostSource, CostTerm},
+    internal::{CostSource, CostTerm},
 };
 
 use self::cost::{Cost, Figure};

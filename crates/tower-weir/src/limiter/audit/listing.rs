@@ -11,6 +11,7 @@ use crate::{
 
 const A_PAGE: usize = 500;
 
+/// # For [operators](crate::operations): the audit trail
 impl Limiter {
     /// A clone whose overrides, blocks, clears and resets go into the [`audit`](Self::audit) under
     /// this name and reason. Each is cut at 500 characters.
@@ -61,12 +62,14 @@ impl Limiter {
     /// # Errors
     ///
     /// If Redis does not answer, or its user lacks a grant.
+    #[doc(hidden)]
     pub async fn recent_bans(&self, most: usize) -> Result<Vec<AuditEntry>, StoreError> {
         self.entries(&[Trail::Bans], most).await
     }
 
     /// Whether this process has made a change in someone's name that Redis's audit trail still lacks.
     /// A reset is made even while the trail's shard is down, and its entry follows.
+    #[doc(hidden)]
     pub fn is_audit_behind(&self) -> bool {
         self.core.backend.redis().is_some()
             && !self.core.records.audit.held(Trail::People, 1).is_empty()

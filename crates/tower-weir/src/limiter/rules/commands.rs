@@ -22,6 +22,7 @@ use crate::{
 /// For a program that makes layers with ever new names.
 const MOST_LIMITS: usize = 65_536;
 
+/// # For [operators](crate::operations): overrides and blocks
 impl Limiter {
     /// Gives the bucket's client the bucket's quota for `duration` (366 days at most), over
     /// whatever quota its checks come with. It holds here at once, on every instance that
@@ -152,6 +153,7 @@ impl Limiter {
     /// # Errors
     ///
     /// If Redis does not answer, or its user lacks a grant. The copy then stays in force.
+    #[doc(hidden)]
     pub async fn refresh_rules(&self) -> Result<(), StoreError> {
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
         redis.command("rules", refresh::refresh(&self.core.records.rulebook, redis)).await

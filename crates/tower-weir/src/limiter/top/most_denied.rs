@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{StoreError, limiter::handle::Limiter};
 
+/// # For [operators](crate::operations): who is denied
 impl Limiter {
     /// The clients that the whole fleet has denied most in the last five to six minutes,
     /// the most denied first, and 1,000 a limit at most.
@@ -39,6 +40,7 @@ impl Limiter {
     }
 
     /// The same as [`most_denied`](Self::most_denied) for this limiter alone, without Redis.
+    #[doc(hidden)]
     pub fn most_denied_here(&self) -> Vec<DeniedClient> {
         self.with_own_denials(Ranking::default())
     }

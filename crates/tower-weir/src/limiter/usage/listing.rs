@@ -126,6 +126,7 @@ pub struct UsagePages {
     pages: Range<usize>,
 }
 
+/// # Listing usage
 impl Limiter {
     /// Gives up on the usage that Redis has not taken, and logs each row as an `unsent_usage` error, so
     /// that it can still be billed. Dropping the last clone does this. Call it if the process is about

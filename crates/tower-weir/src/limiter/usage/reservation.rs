@@ -38,6 +38,7 @@ pub struct Reservation {
     call: Option<MeteredCall>,
 }
 
+/// # Settling an estimate
 impl Limiter {
     /// Treats what `decision` took as an estimate. For a denial the handle does nothing.
     ///

@@ -155,26 +155,31 @@ impl LimitConfig {
     }
 
     /// Its key, with commas between the parts.
+    #[doc(hidden)]
     pub fn key_name(&self) -> String {
         to_key(self.key().iter()).name()
     }
 
     /// `local`, `split`, `allow` or `deny`.
+    #[doc(hidden)]
     pub fn fallback_name(&self) -> String {
         self.fallback().to_string()
     }
 
     /// Those of its classes, in order.
+    #[doc(hidden)]
     pub fn class_names(&self) -> Vec<&str> {
         self.classes.iter().flatten().map(|class| class.name.as_str()).collect()
     }
 
     /// Whether it sets `adapt`.
+    #[doc(hidden)]
     pub fn adapts(&self) -> bool {
         self.adapt.is_some()
     }
 
     /// The plans among which a request chooses through `plan_from`, with their quotas.
+    #[doc(hidden)]
     pub fn plans_by_request(&self) -> Vec<(&str, Quota)> {
         let plans = self.plans.iter().flatten().filter(|_| self.plan_from.is_some());
         plans

@@ -44,5 +44,3 @@ mod values;
 
 pub use limit::{LimitConfig, ListedClient};
 pub use policy::PolicyConfig;
-#[doc(hidden)]
-pub use values::parse_duration;

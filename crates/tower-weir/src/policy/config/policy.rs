@@ -179,11 +179,13 @@ impl PolicyConfig {
     }
 
     /// Whether it has any `trusted_proxies`.
+    #[doc(hidden)]
     pub fn trusts_proxies(&self) -> bool {
         !self.trusted_proxies.is_empty()
     }
 
     /// Whether it sets [`show_clients`](PolicyBuilder::show_clients).
+    #[doc(hidden)]
     pub fn shows_clients(&self) -> bool {
         self.show_clients
     }
@@ -199,6 +201,7 @@ impl PolicyConfig {
     /// # Errors
     ///
     /// If a limit's keys do not go together.
+    #[doc(hidden)]
     pub fn effective(&self) -> Result<Self, ConfigError> {
         let mut effective = self.clone();
         for (index, limit) in effective.limits.iter_mut().enumerate() {

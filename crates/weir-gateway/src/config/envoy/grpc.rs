@@ -66,7 +66,7 @@ pub(super) fn host_name(name: &str) -> Result<Option<ServerName<'static>>> {
 /// As in Go's gRPC, 0 is for ever.
 fn duration(name: &str, usual: Duration) -> Result<Duration> {
     let Some(text) = variable(name)? else { return Ok(usual) };
-    let span = tower_weir::config::parse_duration(&text)
+    let span = tower_weir::internal::parse_duration(&text)
         .with_context(|| format!("{name} is not a duration, such as 30m"))?;
     Ok(if span.is_zero() { Duration::MAX } else { span })
 }

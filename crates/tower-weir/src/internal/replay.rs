@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use tower_weir::{Limit, Policy, Quota, key, replay::{Replay, Whole}};
+//! use tower_weir::{Limit, Policy, Quota, key, internal::replay::{Replay, Whole}};
 //!
 //! let limit = Limit::new("api", Quota::per_minute(2)).key(key::global());
 //! let mut replay = Replay::new(Policy::builder().limit(limit).build()?);

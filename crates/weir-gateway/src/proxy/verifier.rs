@@ -1,1 +1,0 @@
-../../../tower-weir/src/store/redis/transport/tls/verifier.rs
