@@ -9,6 +9,7 @@ macro_rules! recipe {
 }
 
 mod metering;
+mod prometheus;
 
 mod single_routes {
     use crate::support::*;
@@ -126,6 +127,27 @@ mod grpc {
                 [check, watch],
                 [5, 2].map(|limit| (call >= limit).then_some(Code::ResourceExhausted))
             );
+        }
+    }
+}
+
+mod one_grpc_service {
+    use tonic::{Code, transport::Channel};
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+    use crate::support::two_instances;
+    recipe!("one-grpc-service");
+
+    #[tokio::test]
+    async fn the_service_keeps_its_name_and_has_its_limit() {
+        let (_cluster, [limiter, _]) = two_instances().await;
+        let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let url = format!("http://{}", incoming.local_addr().unwrap());
+        tokio::spawn(serve(limiter, incoming));
+        let mut client = HealthClient::new(Channel::from_shared(url).unwrap().connect_lazy());
+        for call in 0..7 {
+            let error = client.check(HealthCheckRequest::default()).await.err();
+            assert_eq!(error.map(|it| it.code()), (call >= 5).then_some(Code::ResourceExhausted));
         }
     }
 }
