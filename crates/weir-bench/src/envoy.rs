@@ -116,6 +116,6 @@ pub(crate) async fn against_nothing(plan: Plan, report: &mut Report) -> Result<(
         decisions_from("fallback", &admin)? == 0 && decisions_from("redis", &admin)? >= calls,
         "not every call was decided by Redis"
     );
-    report.compare(title, "idle tonic", Target::AtLeast(0.6), rounds);
+    report.compare(title, "idle tonic", Target::AtLeast(0.65), rounds);
     Ok(())
 }

@@ -62,17 +62,20 @@ pub(crate) async fn against_governor(plan: Plan, report: &mut Report) -> Result<
     let telling = GovernorLayer::new(config.use_headers().finish().context("a valid quota")?);
     let (route, bare) = (|| Router::new().route("/", get(())), service_fn(empty));
 
-    let mut compare =
-        |title, rounds| report.compare(title, "tower_governor", Target::AtLeast(1.0), rounds);
+    let mut compare = |title, target, rounds| {
+        report.compare(title, "tower_governor", Target::AtLeast(target), rounds)
+    };
     let title = "The layer in an axum router, with headers";
     let (ours, theirs) = (route().layer(weir(HeaderStyle::Ietf)?), route().layer(telling.clone()));
     compare(
         title,
+        1.1,
         race(title, plan, Served(ours.with_state(())), Served(theirs.with_state(()))).await?,
     );
     let title = "The layer alone, with headers";
     compare(
         title,
+        1.0,
         race(
             title,
             plan,
@@ -84,6 +87,7 @@ pub(crate) async fn against_governor(plan: Plan, report: &mut Report) -> Result<
     let title = "The layer alone, without headers";
     compare(
         title,
+        1.0,
         race(title, plan, Served(weir(HeaderStyle::None)?.layer(bare)), Served(quiet.layer(bare)))
             .await?,
     );

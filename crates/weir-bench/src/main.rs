@@ -59,6 +59,7 @@ struct Cli {
 #[derive(Clone, Copy, ValueEnum)]
 enum Work {
     Hot,
+    HotOverdraft,
     Flood,
     Keys,
     Cluster,
@@ -110,6 +111,7 @@ async fn main() -> Result<()> {
     for work in if cli.work.is_empty() { Work::value_variants() } else { &cli.work } {
         match work {
             Work::Hot => store::hot_key(plan, &mut report).await,
+            Work::HotOverdraft => store::hot_key_with_overdraft(plan, &mut report).await,
             Work::Flood => store::flood(plan, &mut report).await,
             Work::Keys => store::many_keys(plan, &mut report).await,
             Work::Cluster => store::many_keys_on_a_cluster(plan, &mut report).await,

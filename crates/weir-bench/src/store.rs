@@ -102,6 +102,23 @@ pub(crate) async fn hot_key(plan: Plan, report: &mut Report) -> Result<()> {
     Load::new("One hot key, allowed", 1, Target::AtLeast(20.0)).on_one_server(plan, report).await
 }
 
+/// The crowd uses so small an overdraft up at once, so most checks ask Redis all the same.
+pub(crate) async fn hot_key_with_overdraft(plan: Plan, report: &mut Report) -> Result<()> {
+    let (title, servers) = ("One hot key with an overdraft of 20", [Server::start()]);
+    let exact = async || Weir::new(weir::on(&servers[0].url()), ROOMY, 1, true).await;
+    let (ours, theirs) = (exact().await?.with_overdraft(20), exact().await?);
+    let load = Load::new(title, 1, Target::AtLeast(1.0));
+    let (ours, theirs) =
+        (|| load.turn(&ours, &servers, plan), || load.turn(&theirs, &servers, plan));
+    report.compare(
+        title,
+        "no overdraft",
+        load.target,
+        load::interleave(title, plan, ours, theirs).await?,
+    );
+    Ok(())
+}
+
 pub(crate) async fn flood(plan: Plan, report: &mut Report) -> Result<()> {
     let load = Load::new("One client flooding 10/s", 1, Target::AtLeast(30.0));
     Load { quota: Quota::per_second(10), ..load }.on_one_server(plan, report).await?;
@@ -126,7 +143,7 @@ pub(crate) async fn many_keys(plan: Plan, report: &mut Report) -> Result<()> {
 }
 
 pub(crate) async fn many_keys_on_a_cluster(plan: Plan, report: &mut Report) -> Result<()> {
-    let spread = Load::new("100,000 keys, three shards", MANY, Target::AtLeast(1.2));
+    let spread = Load::new("100,000 keys, three shards", MANY, Target::AtLeast(1.5));
     let gathered =
         Load::new("100,000 keys, three shards, gathered slots", MANY, Target::AtLeast(2.5));
     for load in [spread, Load { gathered_slots: Some(3), ..gathered }] {
@@ -137,7 +154,7 @@ pub(crate) async fn many_keys_on_a_cluster(plan: Plan, report: &mut Report) -> R
 }
 
 pub(crate) async fn one_at_a_time(plan: Plan, report: &mut Report) -> Result<()> {
-    let load = Load::new("One request at a time", FEW, Target::P50AtMost(1.1));
+    let load = Load::new("One request at a time", FEW, Target::P50AtMost(1.0));
     Load { in_flight: 1, ..load }.on_one_server(plan, report).await
 }
 
