@@ -84,7 +84,7 @@ def test_a_proxy_drains_for_ten_minutes_unless_told_otherwise(settings):
 @pytest.mark.parametrize("ending", ["", "\n", "\n\n\n", " \r\n"])
 def test_text_reaches_the_pods_as_it_was_given(ending):
     text = f'  {{{{ .Release.Name }}}} $1 "é" \\n\n---\n\tkind: Pod{ending}'
-    config = proxy(f"server.drain_timeout = '1s'\ndenied.body = '''{text}'''\n[redis]")["config"] + ending
+    config = proxy(f"server.drain_timeout = '1s'\nclient_ip_header = '''{text}'''\n[redis]")["config"] + ending
     values = {"config": config, "files": {"z.html": text}}
     assert one(render(values), "ConfigMap")["data"] == {"weir.toml": config, "z.html": text}
 

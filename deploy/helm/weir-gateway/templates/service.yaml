@@ -1,5 +1,8 @@
 {{- $service := .Values.service -}}
 {{- if and $service.headless (ne $service.type "ClusterIP") }}{{ fail "service.headless needs service.type=ClusterIP" }}{{ end -}}
+{{- if and $service.headless (ne (include "weir.servicePort" .) (include "weir.listen" . | splitList ":" | last)) -}}
+  {{- fail "a headless Service maps no ports, so leave service.port out" -}}
+{{- end -}}
 {{- if and $service.externalTrafficPolicy (eq $service.type "ClusterIP") -}}
   {{- fail "service.externalTrafficPolicy needs service.type=LoadBalancer or NodePort" -}}
 {{- end -}}
