@@ -88,10 +88,12 @@ async fn a_stopped_stream_stops_the_upstream_and_is_charged_what_passed_also_at_
 async fn usage_that_redis_cannot_take_before_the_exit_is_in_the_log() {
     let (model, mut redis) =
         (Model::start(), Server::start_with("appendonly yes\nappendfsync always"));
-    let mut gateway =
-        Gateway::start(&config(&model, &redis.url(), &format!("{TOKENS}usage = true")));
+    let by_tenant =
+        "[[limit]]\nname = 'tenant'\nrate = '9/day'\nkey = 'path'\nkey_is_public = true\ncost = 0";
+    let limits = format!("{TOKENS}usage = true\n{by_tenant}\nusage = true");
+    let mut gateway = Gateway::start(&config(&model, &redis.url(), &limits));
     assert_eq!(status(call(&gateway, "ada", 10, json!({}))).await, 200);
-    eventually("it is stored", async || gateway.usage("").len() == 1).await;
+    eventually("it is stored", async || gateway.usage("").len() == 2).await;
     redis.kill();
     for key in ["ada", "ada", "bob"] {
         assert_eq!(status(call(&gateway, key, 10, json!({}))).await, 200);
@@ -110,6 +112,10 @@ async fn usage_that_redis_cannot_take_before_the_exit_is_in_the_log() {
     let served: u64 = model.books().values().map(|books| books.1).sum();
     assert_eq!(logged.iter().chain(&stored).map(used).sum::<u64>(), served, "{log}");
     assert!(logged.iter().any(|row| row["digest"] == stored[0]["digest"]), "{log}");
+    assert!(
+        logged.iter().all(|row| row["client"].is_string() == (row["limit"] == "tenant")),
+        "{log}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

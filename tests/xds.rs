@@ -71,6 +71,16 @@ async fn it_is_healthy_before_any_rules_and_then_follows_each_whole_set() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn under_the_split_fallback_instances_count_each_other_before_they_have_rules() {
+    let (port, redis) = (Port::reserve(), Server::start());
+    let settings = [("WEIR_FALLBACK", "split"), ("WEIR_REDIS_URL", &*redis.url())];
+    let services = [(); 2].map(|()| launch(&port, &settings)).map(Gateway::listening);
+    for service in &services {
+        eventually("both are counted", async || service.health().await["instances"] == 2).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_bad_resource_is_refused_with_its_cause_and_the_old_rules_stay() {
     let port = Port::reserve();
     let server = XdsServer::start(port.address(), None);

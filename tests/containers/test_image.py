@@ -57,6 +57,12 @@ def test_with_no_command_it_is_the_demo_and_stops_cleanly(engine, image):
     assert inspect(container)["State"]["ExitCode"] == 0
 
 
+def test_with_no_command_a_mounted_config_goes_before_the_demo(engine, image, mounted):
+    (mounted / "weir.toml").write_text("listen = '0.0.0.0:7000'\n[[limit]]\nname = 'api'\nrate = '2/day'")
+    _, address = serve(engine, "-v", f"{mounted}:/etc/weir:ro", image)
+    assert statuses(f"http://{address}:7000/", 3) == [200, 200, 429]
+
+
 def test_the_health_check_needs_no_admin_listener_and_finds_a_frozen_gateway(engine, image):
     container, address = serve(engine, image, "--listen", "0.0.0.0:7000", "--rate", "2/day")
     assert statuses(f"http://{address}:7000/", 3) == [200, 200, 429]

@@ -45,6 +45,8 @@ const AFTER_ENVOY_HELP: &str = "\
 It reads envoyproxy/ratelimit's environment variables too, such as REDIS_URL, RUNTIME_ROOT and
 SHADOW_MODE, and names those that it cannot honour. Flags and the config file go before them.";
 
+const MOUNTED_CONFIG: &str = "/etc/weir/weir.toml";
+
 /// The command line, with what an image's users type put into our own words.
 pub(crate) fn arguments() -> Vec<OsString> {
     let mut words: Vec<OsString> = env::args_os().collect();
@@ -55,6 +57,9 @@ pub(crate) fn arguments() -> Vec<OsString> {
         [_, first, ..] if is_service(first) => (1..2, &["envoy"]),
         // The image's default. That of envoyproxy/ratelimit needs no command, so many manifests have none.
         [_, only] if only == "no-command" && variables::are_set() => (1..2, &["envoy"]),
+        [_, only] if only == "no-command" && Path::new(MOUNTED_CONFIG).exists() => {
+            (1..2, &["--config", MOUNTED_CONFIG])
+        }
         [_, only] if only == "no-command" => {
             (1..2, &["--listen=0.0.0.0:8080", "--admin=0.0.0.0:9090"])
         }

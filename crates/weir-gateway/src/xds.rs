@@ -42,7 +42,9 @@ pub(crate) async fn fetch(config: &XdsConfig) -> Result<Rules> {
     let first = async { Ok(open(config).await?.next().await.map_err(ended)??) };
     let rules =
         timeout(PATIENCE, first).await.unwrap_or_else(|_| Err(anyhow!("it sent none in time")));
-    rules.with_context(|| format!("cannot get the rules from {}", config.server))
+    rules.with_context(|| {
+        format!("with no --rules FILE, it cannot get the rules from {}", config.server)
+    })
 }
 
 /// Gives `on_rules` each set that the server sends, or why it was refused, for ever.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
 use metrics::counter;
 use tokio::{signal::unix::Signal, sync::Notify, time::timeout};
-use tower_weir::Limiter;
+use tower_weir::{Fallback, Limiter};
 use weir_envoy::{EnvoyService, Rule, Rules};
 
 use super::hits::Hits;
@@ -61,6 +61,10 @@ impl LiveRules {
             Some(server) => xds::check(server).and(Ok(Rules::parse([], &config.options)?))?,
             None => first_files(&config, may_start_empty)?,
         };
+        // Its first rules may come when Redis is away.
+        if config.options.fallback == Some(Fallback::Split) {
+            limiter.count_instances();
+        }
         let counts_hits = variables::wants_prometheus()?;
         let records = Arc::new(ArcSwap::new(Records::of(&rules, &limiter, counts_hits)));
         let (current, refusals) = (records.clone(), Sampler::default());

@@ -165,6 +165,7 @@ fn log(limit: &Name, entry: &Entry) {
         tracing::error!(
             limit = limit.as_str(),
             digest = addition.client.as_str(),
+            client = addition.name.as_deref(),
             day = %Date::of_day(*day),
             model = &**model,
             requests = addition.requests,
