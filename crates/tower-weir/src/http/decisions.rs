@@ -49,15 +49,20 @@ struct OfLayer {
 }
 
 impl Decisions {
-    /// One more layer's, with none decided yet.
+    /// One more layer's, with those that `decide` fills in at once.
     #[inline]
-    pub(super) fn new(extensions: &Extensions, client_ip: Option<IpAddr>) -> Self {
+    pub(super) fn new<T>(
+        extensions: &Extensions,
+        client_ip: Option<IpAddr>,
+        decide: impl FnOnce(&mut DecisionList) -> T,
+    ) -> (Self, T) {
         let outer = extensions.get::<Self>().cloned();
         let mut new = Self(SPARE.take().unwrap_or_default());
         let layer = new.unshared();
         layer.client_ip = client_ip;
         layer.outer = outer;
-        new
+        let outcome = decide(&mut layer.decisions);
+        (new, outcome)
     }
 
     /// Keeps its allocation for another request, unless a handler still has a clone.

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     cmp::Reverse,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -80,6 +81,7 @@ fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderVa
             let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
             [quota.burst, refill.rounded_up_to(Micros::SECOND)]
         });
+        let field = for_good(field);
         if written.len() == KEPT {
             written.clear();
         }
@@ -87,6 +89,17 @@ fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderVa
         written.push(Written { limits, field: field.clone() });
         field
     })
+}
+
+/// Cloning and dropping a value takes two atomic operations, a twentieth of a plain request. A static
+/// one takes none. So a process's first fields are never freed.
+fn for_good(field: HeaderValue) -> HeaderValue {
+    static BYTES_LEFT: AtomicUsize = AtomicUsize::new(64 << 10);
+    let has_room = BYTES_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(field.len()));
+    match (has_room, field.to_str()) {
+        (Ok(_), Ok(text)) => HeaderValue::from_static(text.to_owned().leak()),
+        _ => field,
+    }
 }
 
 /// One item a decision, with these parameters and their values. The second is a time,

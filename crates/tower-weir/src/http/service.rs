@@ -77,32 +77,40 @@ where
         let rules = self.gate.rules.load();
         let (mut parts, body) = request.into_parts();
         let client_ip = rules.resolver.client(&parts);
-        let mut decisions = Decisions::new(&parts.extensions, client_ip);
         let mut checks = Checks::new();
+        // A plain policy has only its client to find, and any other its checks.
         let found = match &rules.plain {
-            None => rules.add_checks(&parts, client_ip, &mut checks),
-            Some(plain) => match plain.client(&rules, &parts, client_ip) {
-                Ok(Some(client)) => {
-                    let core = &self.gate.limiter.core;
-                    match plain.check.decide(core, &client, decisions.innermost_mut()) {
-                        Some(true) => {
-                            let on_response = OnResponse::plain(&rules, &mut parts, decisions);
-                            let future = self.inner.call(Request::from_parts(parts, body));
-                            return ResponseFuture::forward(future, on_response);
-                        }
-                        Some(false) => return self.act(&rules, parts, body, decisions),
-                        None => checks.push(plain.check.of(client)),
-                    }
-                    Ok(())
-                }
-                uncovered => uncovered.map(drop),
-            },
+            Some(plain) => plain.client(&rules, &parts, client_ip),
+            None => rules.add_checks(&parts, client_ip, &mut checks).map(|()| None),
         };
-        if let Err(rejection) = found {
-            discard(&parts, body);
-            return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
+        let client = match found {
+            Ok(client) => client,
+            Err(rejection) => {
+                discard(&parts, body);
+                return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
+            }
+        };
+        let plain = rules.plain.as_ref().zip(client.as_ref());
+        let (decisions, is_allowed) = Decisions::new(&parts.extensions, client_ip, |decisions| {
+            let (plain, client) = plain?;
+            plain.check.decide(&self.gate.limiter.core, client, decisions)
+        });
+        match (is_allowed, plain) {
+            (Some(true), Some((plain, _))) if !plain.does_more => {
+                let on_response = OnResponse::plain(&rules, &mut parts, decisions);
+                ResponseFuture::forward(
+                    self.inner.call(Request::from_parts(parts, body)),
+                    on_response,
+                )
+            }
+            (Some(_), _) => self.act(&rules, parts, body, decisions),
+            (None, _) => {
+                if let Some((plain, client)) = plain {
+                    checks.push(plain.check.of(*client));
+                }
+                self.admit(rules, parts, body, &mut checks, decisions)
+            }
         }
-        self.admit(rules, parts, body, &mut checks, decisions)
     }
 }
 

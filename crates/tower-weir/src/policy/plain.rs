@@ -12,7 +12,7 @@ use super::{
 use crate::Identity;
 
 impl Plain {
-    /// `None` if the policy has other limits, or more to do than to check and to set headers.
+    /// `None` if the policy has other limits, or its limit is not plain.
     pub(super) fn of(rules: &Rules) -> Option<Self> {
         let [rule] = &rules.rules[..] else { return None };
         let does_more = rules.has_refunds
@@ -24,8 +24,8 @@ impl Plain {
             && rules.exempt_paths.is_empty()
             && rules.exempt_ips.is_empty()
             && rules.exempt_when.is_empty();
-        let check = rule.plain_check().filter(|_| !does_more)?;
-        Some(Self { check, is_by_address_alone: covers_all && rule.limit.key.is_ip() })
+        let is_by_address_alone = covers_all && rule.limit.key.is_ip();
+        Some(Self { check: rule.plain_check()?, is_by_address_alone, does_more })
     }
 
     /// Whose request it is, if the limit covers it.

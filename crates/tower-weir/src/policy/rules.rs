@@ -51,6 +51,8 @@ pub(crate) struct Plain {
     pub(crate) check: PlainCheck,
     /// The limit covers every request, and goes by the client's address.
     pub(super) is_by_address_alone: bool,
+    /// An allowed request needs more than its headers: there are hooks, refunds or API keys.
+    pub(crate) does_more: bool,
 }
 
 pub(crate) struct Rules {

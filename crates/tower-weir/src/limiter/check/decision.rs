@@ -74,6 +74,7 @@ impl Decision {
     }
 
     /// The whole tokens left, or the free places, without those that are kept for others.
+    #[inline]
     pub fn remaining(&self) -> u64 {
         let Outcome { status, share, level, .. } = self.outcome;
         let free = self.check.bucket.quota.burst.saturating_sub(level.used + level.kept);
@@ -168,6 +169,7 @@ impl Decision {
     }
 
     /// The time until `remaining` grows. Zero for a full bucket.
+    #[inline]
     pub(crate) fn next_token(&self) -> Micros {
         if self.is_unavailable() {
             return Micros::SECOND;
