@@ -1,12 +1,13 @@
 //! The headers that a proxy drops and adds (RFC 9110, section 7.6.1).
 
-use std::net::IpAddr;
+use std::{io::Write, net::IpAddr};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Version,
     header::{CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE},
     request::Parts,
 };
+use smallvec::SmallVec;
 use tower_weir::Policy;
 
 use crate::hop_by_hop::{has_token, is_hop_by_hop};
@@ -30,7 +31,8 @@ pub(super) fn is_websocket<B>(request: &Request<B>) -> bool {
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<Vec<_>>() {
+    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<SmallVec<[_; 4]>>()
+    {
         headers.remove(name);
     }
 }
@@ -46,16 +48,23 @@ pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
     }
 }
 
-/// All of a header's lines and then `last`, as one value.
-fn joined(
-    headers: &HeaderMap,
-    name: &HeaderName,
-    separator: &str,
-    last: Option<&str>,
-) -> Option<HeaderValue> {
-    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
-    let lines: Vec<&[u8]> = lines.chain(last.map(str::as_bytes)).collect();
-    HeaderValue::try_from(lines.join(separator.as_bytes())).ok()
+/// All of a header's lines, each followed by the `separator`.
+fn lines_of(headers: &HeaderMap, name: &HeaderName, separator: &[u8]) -> SmallVec<[u8; 64]> {
+    let mut text = SmallVec::new();
+    for line in headers.get_all(name) {
+        text.extend_from_slice(line.as_bytes());
+        text.extend_from_slice(separator);
+    }
+    text
+}
+
+fn add_to_forwarded_for(headers: &mut HeaderMap, peer: IpAddr) {
+    let mut chain = lines_of(headers, &X_FORWARDED_FOR, b", ");
+    if write!(chain, "{peer}").is_ok()
+        && let Ok(chain) = HeaderValue::from_bytes(&chain)
+    {
+        headers.insert(&X_FORWARDED_FOR, chain);
+    }
 }
 
 /// Leaves the client's host in `Host`, whichever way it came.
@@ -76,18 +85,16 @@ pub(super) fn prepare_request(
     }
     // HTTP/2 may split cookies into lines, which HTTP/1.1 may not.
     if parts.version == Version::HTTP_2
-        && headers.contains_key(COOKIE)
-        && let Some(cookies) = joined(headers, &COOKIE, "; ", None)
+        && let Some(cookies) = lines_of(headers, &COOKIE, b"; ").strip_suffix(b"; ")
+        && let Ok(cookies) = HeaderValue::from_bytes(cookies)
     {
         headers.insert(COOKIE, cookies);
     }
     if !peer.is_some_and(|peer| policy.trusts(peer)) {
         remove_where(headers, |name| names_client(name, policy));
     }
-    if let Some(chain) =
-        peer.and_then(|peer| joined(headers, &X_FORWARDED_FOR, ", ", Some(&peer.to_string())))
-    {
-        headers.insert(&X_FORWARDED_FOR, chain);
+    if let Some(peer) = peer {
+        add_to_forwarded_for(headers, peer);
     }
     headers.entry(&X_FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
     if let Some(host) = host {

@@ -99,7 +99,6 @@ impl Http1Pool {
         mut request: Request<Upload>,
         is_second_try: bool,
     ) -> Result<Response<Incoming>, ForwardError> {
-        hyper::ext::on_informational(&mut request, |interim| note_dropped(interim.status()));
         loop {
             let (mut line, is_reused) = if is_second_try {
                 (self.open().await?, false)
@@ -108,6 +107,12 @@ impl Http1Pool {
             } else {
                 Box::pin(self.open_or_reuse()).await?
             };
+            if !is_reused {
+                // The hook takes two allocations, and is only for a hint in the log.
+                hyper::ext::on_informational(&mut request, |interim| {
+                    note_dropped(interim.status())
+                });
+            }
             let mut error = match line.exchange(request).await {
                 Ok(response) => {
                     self.release(line);

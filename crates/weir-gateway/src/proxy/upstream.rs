@@ -157,6 +157,7 @@ impl Upstream {
         let target = asked.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         let uri = self.origin(version);
         match self.url.base.as_str() {
+            "" if version != Version::HTTP_2 => Some(target.into()),
             "" => uri.path_and_query(target).build().ok(),
             _ if has_dot_dot(asked.path()) => None,
             base => uri.path_and_query(format!("{base}{target}")).build().ok(),
