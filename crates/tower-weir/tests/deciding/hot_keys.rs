@@ -50,6 +50,26 @@ async fn threads_and_instances_with_several_costs_use_the_burst_exactly() {
     assert_eq!((spent, used(&fleet[0], &api).await), (3_000, 3_000));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crowd_that_outruns_its_overdraft_gets_the_burst_and_at_most_the_overdraft_more() {
+    let server = Server::start();
+    let limiter = ready(patient(server.url())).await;
+    let api = bucket("ada", stock(5_000)).overdraft(20);
+    let callers = (0..200).map(|_| {
+        let (limiter, api) = (limiter.clone(), api.clone());
+        tokio::spawn(async move {
+            let mut spent = 0;
+            while limiter.check(&api, 1).await.is_allowed() {
+                spent += 1;
+            }
+            spent
+        })
+    });
+    let spent: u64 = join_all(callers).await.into_iter().map(Result::unwrap).sum();
+    assert!((5_000..=5_020).contains(&spent), "{spent}");
+    assert_eq!(used(&limiter, &api).await, spent);
+}
+
 #[tokio::test]
 async fn a_check_does_not_get_ahead_of_an_earlier_refund() {
     let server = Server::start();

@@ -14,6 +14,7 @@ mod grpc;
 mod identity;
 mod keys;
 mod paths;
+mod plain;
 mod plans;
 mod policy;
 mod redis;
