@@ -10,7 +10,7 @@ mod report;
 
 use std::{collections::HashMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use limitador::{
     AsyncRateLimiter,
     limit::{Context, Expression, Limit, Namespace},
@@ -89,14 +89,16 @@ impl Limitador {
             }
         };
         let limiter = AsyncRateLimiter::new_with_storage(storage);
-        limiter.add_limit(Limit::new("api", an_hour, 3_600, [], [Expression::parse("ip")?]));
+        let by_address = Expression::parse("ip").map_err(|error| anyhow!("{error}"))?;
+        limiter.add_limit(Limit::new("api", an_hour, 3_600, [], [by_address]));
         Ok(Self { limiter: limiter.into(), namespace: "api".into() })
     }
 
     async fn allows(&self, client: usize) -> Result<bool> {
         let request: Context =
             HashMap::from([("ip".to_owned(), address(client).to_string())]).into();
-        Ok(!self.limiter.check_rate_limited_and_update(&self.namespace, &request, 1).await?.limited)
+        let result = self.limiter.check_rate_limited_and_update(&self.namespace, &request, 1).await;
+        Ok(!result.map_err(|error| anyhow!("{error}"))?.limited)
     }
 }
 
