@@ -4,7 +4,7 @@
 use std::{env, fs, io, path::PathBuf};
 
 fn main() -> io::Result<()> {
-    ["../docs/recipes.md", "../docs/metering.md"].into_iter().try_for_each(cut_out)
+    ["../docs/guides/recipes.md", "../docs/guides/true-costs.md"].into_iter().try_for_each(cut_out)
 }
 
 fn cut_out(page: &str) -> io::Result<()> {

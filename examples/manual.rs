@@ -5,29 +5,29 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
-#[doc = include_str!("../docs/configuration.md")]
+#[doc = include_str!("../docs/reference/settings.md")]
 mod configuration {}
 
-#[doc = include_str!("../docs/site.md")]
+#[doc = include_str!("../docs/reference/clients.md")]
 mod site {}
 
-#[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/guides/alerts.md")]
 mod operations {}
 
-#[doc = include_str!("../docs/redis.md")]
+#[doc = include_str!("../docs/guides/redis.md")]
 mod redis {}
 
-#[doc = include_str!("../docs/tower-governor.md")]
+#[doc = include_str!("../docs/guides/from-tower-governor.md")]
 mod tower_governor {}
 
-#[doc = include_str!("../docs/incidents.md")]
+#[doc = include_str!("../docs/reference/rules.md")]
 mod incidents {}
 
-#[doc = include_str!("../docs/protecting.md")]
+#[doc = include_str!("../docs/reference/sharing.md")]
 mod protecting {}
 
-#[doc = include_str!("../docs/llm-gateway.md")]
+#[doc = include_str!("../docs/guides/llm-gateway.md")]
 mod llm_gateway {}
 
-#[doc = include_str!("../docs/usage.md")]
+#[doc = include_str!("../docs/reference/usage.md")]
 mod usage {}

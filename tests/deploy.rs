@@ -65,7 +65,7 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
     for file in [
         "deploy/prometheus/alerts.yml",
         "deploy/grafana/dashboards/weir.json",
-        "docs/operations.md",
+        "docs/guides/alerts.md",
     ] {
         let named = names(&read(file));
         assert!(
@@ -78,12 +78,12 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
 
 #[test]
 fn every_alert_points_at_its_section_of_the_manual() {
-    let (rules, manual) = (read("deploy/prometheus/alerts.yml"), read("docs/operations.md"));
+    let (rules, manual) = (read("deploy/prometheus/alerts.yml"), read("docs/guides/alerts.md"));
     let alerts: Vec<&str> = rules.split("- alert: ").skip(1).collect();
     assert!(alerts.len() >= 4);
     for alert in alerts {
         let name = alert.lines().next().unwrap();
-        assert!(alert.contains(&format!("docs/operations.md#{}\n", name.to_lowercase())), "{name}");
+        assert!(alert.contains(&format!("docs/guides/alerts.md#{}\n", name.to_lowercase())), "{name}");
         assert!(manual.contains(&format!("\n### {name}\n")), "{name}");
     }
 }

@@ -101,7 +101,7 @@ async fn in_a_flood_a_customer_is_found_and_raised_and_the_flooder_is_blocked() 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_first_acl_line_it_limits_and_a_command_names_the_grants_it_lacks() {
     let cluster = Cluster::start();
-    let manual = std::fs::read_to_string(root().join("docs/redis.md")).unwrap();
+    let manual = std::fs::read_to_string(root().join("docs/guides/redis.md")).unwrap();
     let first_line = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     cluster.nodes.iter().for_each(|node| node.run(first_line));
     let gateway = Gateway::start(&config(&cluster.url().replace("://", "://weir:PASSWORD@"), ""));

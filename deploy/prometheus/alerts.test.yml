@@ -19,7 +19,7 @@ tests:
           - exp_labels: { job: weir, node: "r1:6379", severity: critical }
             exp_annotations:
               summary: Redis node r1:6379 is not deciding, so its keys are limited by each instance alone.
-              runbook_url: docs/operations.md#weirbreakeropen
+              runbook_url: docs/guides/alerts.md#weirbreakeropen
       - { eval_time: 7m, alertname: WeirBreakerOpen }
 
   - name: a quarter by fallback fires, and a trickle does not
@@ -37,7 +37,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: 25% of decisions are made without Redis.
-              runbook_url: docs/operations.md#weirdecidingbyfallback
+              runbook_url: docs/guides/alerts.md#weirdecidingbyfallback
 
   - name: half of the calls slow fires, and all quick does not
     interval: 1m
@@ -54,7 +54,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: 50% of Redis calls take more than 25 ms.
-              runbook_url: docs/operations.md#weirredisslow
+              runbook_url: docs/guides/alerts.md#weirredisslow
 
   - name: first denials in a surge fire, and a limit that always denies much does not
     interval: 1m
@@ -75,7 +75,7 @@ tests:
           - exp_labels: { job: weir, limit: api, severity: warning }
             exp_annotations:
               summary: The limit api denies 50% of its requests.
-              runbook_url: docs/operations.md#weirdenialssurging
+              runbook_url: docs/guides/alerts.md#weirdenialssurging
 
   - name: a failed reload fires until one works, and a slip that is mended at once does not
     interval: 1m
@@ -90,7 +90,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: A changed config was refused, or needs a restart, so it is not all in force.
-              runbook_url: docs/operations.md#weirreloadfailed
+              runbook_url: docs/guides/alerts.md#weirreloadfailed
       - { eval_time: 9m, alertname: WeirReloadFailed }
 
   - name: an instance that stays without its rules server fires, and a restart of the server does not
@@ -109,7 +109,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: The rules server is out of reach of 1 of the instances. Any that starts now has no rules.
-              runbook_url: docs/operations.md#weirrulesserverdown
+              runbook_url: docs/guides/alerts.md#weirrulesserverdown
       - { eval_time: 12m, alertname: WeirRulesServerDown }
 
   - name: the last gateway of a job to die fires, and the first does not
@@ -127,7 +127,7 @@ tests:
           - exp_labels: { job: weir, severity: critical }
             exp_annotations:
               summary: No gateway of the job weir answers.
-              runbook_url: docs/operations.md#weirgatewaysgone
+              runbook_url: docs/guides/alerts.md#weirgatewaysgone
 
   - name: the first loss of data fires, and so does a later one
     interval: 1m
@@ -142,7 +142,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: Redis has lost data. Counts that no instance remembered have started again.
-              runbook_url: docs/operations.md#weirredislostdata
+              runbook_url: docs/guides/alerts.md#weirredislostdata
       - { eval_time: 30m, alertname: WeirRedisLostData }
       - eval_time: 50m
         alertname: WeirRedisLostData
@@ -150,7 +150,7 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: Redis has lost data. Counts that no instance remembered have started again.
-              runbook_url: docs/operations.md#weirredislostdata
+              runbook_url: docs/guides/alerts.md#weirredislostdata
 
   - name: a limit whose costs go unread fires, and the odd error page does not
     interval: 1m
@@ -167,7 +167,7 @@ tests:
           - exp_labels: { job: weir, limit: tokens, severity: warning }
             exp_annotations:
               summary: 50% of the requests under tokens pay only their estimate.
-              runbook_url: docs/operations.md#weircostsunread
+              runbook_url: docs/guides/alerts.md#weircostsunread
 
   - name: a lasting mismatch fires, and a rotation does not
     interval: 1m
@@ -182,4 +182,4 @@ tests:
           - exp_labels: { job: weir, severity: warning }
             exp_annotations:
               summary: Instances have different secrets or slots, so each group admits the whole quota.
-              runbook_url: docs/operations.md#weirinstancesdisagree
+              runbook_url: docs/guides/alerts.md#weirinstancesdisagree

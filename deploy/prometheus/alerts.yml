@@ -9,7 +9,7 @@ groups:
           severity: critical
         annotations:
           summary: Redis node {{ $labels.node }} is not deciding, so its keys are limited by each instance alone.
-          runbook_url: docs/operations.md#weirbreakeropen
+          runbook_url: docs/guides/alerts.md#weirbreakeropen
 
       - alert: WeirDecidingByFallback
         expr: |
@@ -20,7 +20,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of decisions are made without Redis."
-          runbook_url: docs/operations.md#weirdecidingbyfallback
+          runbook_url: docs/guides/alerts.md#weirdecidingbyfallback
 
       # The share of calls over 25 ms: half of the default timeout.
       - alert: WeirRedisSlow
@@ -32,7 +32,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of Redis calls take more than 25 ms."
-          runbook_url: docs/operations.md#weirredisslow
+          runbook_url: docs/guides/alerts.md#weirredisslow
 
       # Over a tenth of a limit's requests and one a second, and three times the hour before.
       - alert: WeirDenialsSurging
@@ -50,7 +50,7 @@ groups:
           severity: warning
         annotations:
           summary: The limit {{ $labels.limit }} denies {{ $value | humanizePercentage }} of its requests.
-          runbook_url: docs/operations.md#weirdenialssurging
+          runbook_url: docs/guides/alerts.md#weirdenialssurging
 
       - alert: WeirReloadFailed
         expr: max by (job) (weir_reload_failed) == 1
@@ -59,7 +59,7 @@ groups:
           severity: warning
         annotations:
           summary: A changed config was refused, or needs a restart, so it is not all in force.
-          runbook_url: docs/operations.md#weirreloadfailed
+          runbook_url: docs/guides/alerts.md#weirreloadfailed
 
       # One instance is enough: it misses changes, and has no rules if it has just started.
       - alert: WeirRulesServerDown
@@ -69,7 +69,7 @@ groups:
           severity: warning
         annotations:
           summary: The rules server is out of reach of {{ $value }} of the instances. Any that starts now has no rules.
-          runbook_url: docs/operations.md#weirrulesserverdown
+          runbook_url: docs/guides/alerts.md#weirrulesserverdown
 
       # Every gateway has this gauge, so it says which jobs had one in the last day.
       - alert: WeirGatewaysGone
@@ -81,7 +81,7 @@ groups:
           severity: critical
         annotations:
           summary: No gateway of the job {{ $labels.job }} answers.
-          runbook_url: docs/operations.md#weirgatewaysgone
+          runbook_url: docs/guides/alerts.md#weirgatewaysgone
 
       # A counter appears with its first count, which is no increase. Hence the second half.
       - alert: WeirRedisLostData
@@ -97,7 +97,7 @@ groups:
           severity: warning
         annotations:
           summary: Redis has lost data. Counts that no instance remembered have started again.
-          runbook_url: docs/operations.md#weirredislostdata
+          runbook_url: docs/guides/alerts.md#weirredislostdata
 
       - alert: WeirCostsUnread
         expr: |
@@ -108,7 +108,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests under {{ $labels.limit }} pay only their estimate."
-          runbook_url: docs/operations.md#weircostsunread
+          runbook_url: docs/guides/alerts.md#weircostsunread
 
       # A rotation of the secret is over sooner.
       - alert: WeirInstancesDisagree
@@ -118,4 +118,4 @@ groups:
           severity: warning
         annotations:
           summary: Instances have different secrets or slots, so each group admits the whole quota.
-          runbook_url: docs/operations.md#weirinstancesdisagree
+          runbook_url: docs/guides/alerts.md#weirinstancesdisagree

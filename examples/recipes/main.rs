@@ -1,4 +1,4 @@
-//! The recipes of `docs/recipes.md`, as `build.rs` cuts them out, on a real Cluster.
+//! The recipes of `docs/guides/recipes.md`, as `build.rs` cuts them out, on a real Cluster.
 
 mod support;
 

@@ -1,4 +1,4 @@
-//! The recipes of `docs/metering.md`.
+//! The recipes of `docs/guides/true-costs.md`.
 
 mod settling {
     use std::time::Duration;

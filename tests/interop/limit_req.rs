@@ -20,7 +20,7 @@ async fn volley(url: String) -> (usize, Duration) {
 
 #[tokio::test]
 async fn each_translation_admits_as_many_as_nginx_and_as_soon() {
-    let manual = include_str!("../../docs/nginx.md");
+    let manual = include_str!("../../docs/guides/from-nginx.md");
     let rows: Vec<&str> = manual.lines().filter(|line| line.starts_with("| `rate=")).collect();
     assert_eq!(rows.len(), 4);
     let line = upstream(Router::new().route("/", any(()))).await;

@@ -134,7 +134,7 @@ async fn use_between_the_loss_and_the_restore_is_kept_on_top(mut redis: Deployme
 
 async fn an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so(redis: Deployment) {
     // The manual's lines for buckets, for places and for reading rules.
-    let manual = include_str!("../../../../docs/redis.md").lines();
+    let manual = include_str!("../../../../docs/guides/redis.md").lines();
     for line in manual.filter(|line| line.starts_with("ACL SETUSER")).take(3) {
         // Redis 6 knows no subcommands.
         redis.run(&line.replace("+cluster|slots", "+cluster"));

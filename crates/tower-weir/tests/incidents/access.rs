@@ -7,7 +7,7 @@ use crate::{HOUR, support::*};
 
 /// The manual's lines: the first one, those of places, of reading rules, and of writing them.
 fn documented_acl() -> Vec<String> {
-    let page = include_str!("../../../../docs/redis.md").lines();
+    let page = include_str!("../../../../docs/guides/redis.md").lines();
     let lines = page.filter(|line| line.starts_with("ACL SETUSER"));
     // Redis 6 knows no subcommands.
     lines.map(|line| line.replace("+cluster|slots", "+cluster")).collect()

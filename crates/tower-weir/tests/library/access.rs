@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// The line in the manual, so that it is the one that is tested.
 fn documented_acl() -> &'static str {
-    let manual = include_str!("../../../../docs/redis.md");
+    let manual = include_str!("../../../../docs/guides/redis.md");
     manual.lines().find(|line| line.starts_with("ACL SETUSER weir ")).unwrap()
 }
 

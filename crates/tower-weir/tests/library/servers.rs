@@ -161,7 +161,7 @@ async fn logins_admitted(limiter: &Limiter, server: &Server) -> u64 {
 
 #[tokio::test]
 async fn under_the_advised_eviction_policy_one_off_keys_do_not_push_out_a_busy_bucket() {
-    let manual = include_str!("../../../../docs/redis.md");
+    let manual = include_str!("../../../../docs/guides/redis.md");
     let advised = manual.split("\nmaxmemory-policy ").nth(1).unwrap().lines().next().unwrap();
     assert!(include_str!("../../../../deploy/compose/compose.yml").contains(advised));
     let server = Server::start_with(&format!("maxmemory-policy {advised}"));

@@ -132,7 +132,7 @@ async fn each_fallback_admits_its_part_and_frees_it_again() {
 
 /// The `ACL SETUSER` lines of the manual: that for buckets, and that for places.
 fn documented_acl() -> Vec<String> {
-    let page = include_str!("../../../../docs/redis.md").lines();
+    let page = include_str!("../../../../docs/guides/redis.md").lines();
     page.filter(|line| line.starts_with("ACL SETUSER")).map(str::to_owned).collect()
 }
 

@@ -1,4 +1,4 @@
--- A bucket as a table, and as it is stored. docs/stored-format.md has the layout.
+-- A bucket as a table, and as it is stored. docs/reference/stored-format.md has the layout.
 
 local FORMAT, LAST_FORMAT, HEAD_BYTES = 0xB2, 0xBF, 44
 local PLAIN, HAS_TAIL, IS_SPECIAL = 0, 1, 2 -- main.lua leaves a special value to these functions
