@@ -19,6 +19,7 @@ mod jwt;
 mod lifecycle;
 mod limits;
 mod llm;
+mod manual;
 mod messages;
 mod metering;
 mod plans;

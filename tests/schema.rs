@@ -17,13 +17,6 @@ fn schema() -> impl Fn(&str) -> Result<(), String> {
 }
 
 #[test]
-fn the_shipped_schema_is_that_of_the_types() {
-    let is_current =
-        run(binary().arg("schema")) == (0, fs::read_to_string(root().join(SHIPPED)).unwrap());
-    assert!(is_current, "run: cargo run -p weir-gateway -- schema > {SHIPPED}");
-}
-
-#[test]
 fn it_takes_every_shipped_config_and_what_check_prints() {
     let validate = schema();
     let (code, printed) = run(binary().arg("check").arg(root().join("examples/site.toml")));
