@@ -20,6 +20,9 @@ fn every_shipped_or_documented_config_passes_check() {
         let file = site.path().join("weir.toml");
         fs::write(&file, &config).unwrap();
         fs::write(site.path().join("tokens.txt"), format!("{ADA},Ada")).unwrap();
+        for name in ["pro.csv", "customers.csv", "denied.json", "denied.html"] {
+            fs::write(site.path().join(name), "key-of-acme,Acme Inc").unwrap();
+        }
         let (code, printed) =
             run(binary().env("WEIR_REDIS_URL", "redis://127.0.0.1:1").arg("check").arg(file));
         assert_eq!(code, 0, "{config}\n{printed}");
@@ -66,6 +69,7 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
         "deploy/prometheus/alerts.yml",
         "deploy/grafana/dashboards/weir.json",
         "docs/guides/alerts.md",
+        "docs/reference/metrics.md",
     ] {
         let named = names(&read(file));
         assert!(
@@ -73,6 +77,13 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
             "{file}: {:?}",
             named.difference(&exported)
         );
+    }
+    let manual = read("docs/reference/metrics.md");
+    for metric in &exported {
+        let family = ["_bucket", "_sum", "_count"]
+            .iter()
+            .fold(&**metric, |name, end| name.trim_end_matches(end));
+        assert!(manual.contains(family), "{metric} is not in the manual");
     }
 }
 
@@ -83,8 +94,11 @@ fn every_alert_points_at_its_section_of_the_manual() {
     assert!(alerts.len() >= 4);
     for alert in alerts {
         let name = alert.lines().next().unwrap();
-        assert!(alert.contains(&format!("docs/guides/alerts.md#{}\n", name.to_lowercase())), "{name}");
-        assert!(manual.contains(&format!("\n### {name}\n")), "{name}");
+        assert!(
+            alert.contains(&format!("docs/guides/alerts.md#{}\n", name.to_lowercase())),
+            "{name}"
+        );
+        assert!(manual.contains(&format!("\n## {name}\n")), "{name}");
     }
 }
 

@@ -49,18 +49,21 @@ pub(crate) fn files(directory: &Path, extension: &str) -> Vec<PathBuf> {
     found.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
-/// Those in `deploy`, the example's, and those in the manual.
+/// The text of each of the manual's code blocks in this language.
+pub(crate) fn manual_blocks(language: &str) -> Vec<String> {
+    let pages = files(&root().join("docs"), "md").into_iter().chain([root().join("README.md")]);
+    let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
+    let start = format!("```{language}\n");
+    text.split(&start).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+/// Those in `deploy`, the example's, and those in the manual. One that is only a part gets a limit.
 pub(crate) fn shipped_configs() -> Vec<String> {
-    let read = |path| fs::read_to_string(path).unwrap();
     let paths = files(&root().join("deploy"), "toml").into_iter();
-    let mut configs: Vec<String> =
-        paths.chain([root().join("examples/site.toml")]).map(read).collect();
-    for page in files(&root().join("docs"), "md").into_iter().chain([root().join("README.md")]) {
-        let text = read(page);
-        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        configs.extend(blocks.filter(|block| block.contains("[[limit]]")).map(str::to_owned));
-    }
-    configs
+    let shipped = paths.chain([root().join("examples/site.toml")]);
+    let whole = |part: String| if part.contains("[[limit]]") { part } else { part + ROOMY };
+    let documented = manual_blocks("toml").into_iter().map(whole);
+    shipped.map(|path| fs::read_to_string(path).unwrap()).chain(documented).collect()
 }
 
 /// A copy of the example site, which trusts the test's own address in place of its proxies.

@@ -1,4 +1,4 @@
-//! The recipes of `docs/guides/recipes.md`, as `build.rs` cuts them out, on a real Cluster.
+//! The code of `docs/guides`, as `build.rs` cuts them out, on a real Cluster.
 
 mod support;
 

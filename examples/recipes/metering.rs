@@ -1,4 +1,4 @@
-//! The recipes of `docs/guides/true-costs.md`.
+//! The guides' code for true costs, places, billing months and pauses.
 
 mod settling {
     use std::time::Duration;

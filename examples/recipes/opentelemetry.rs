@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use metrics_024 as metrics;
 use opentelemetry_sdk::metrics::{
     InMemoryMetricExporter,
     data::{AggregatedMetrics, MetricData},

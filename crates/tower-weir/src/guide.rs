@@ -95,7 +95,7 @@
 //! [`redis_down`](LimiterBuilder::redis_down). That and [`Limiter::in_memory`] follow
 //! `tokio::time::pause`.
 //!
-//! The repository's `docs/` has the guarantees and their exceptions, recipes and a runbook.
+//! The repository's `docs/` has a guide for each job, the guarantees, and the reference.
 
 #[cfg(doc)]
 use crate::{Bucket, Fallback, Limit, Limiter, LimiterBuilder, Policy, Quota, key};
