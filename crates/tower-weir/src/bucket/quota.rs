@@ -8,7 +8,7 @@ use super::{Amount, Calendar, Date, Length, MILLION, Micros, Zone};
 const MONTH: Micros = Micros::DAY.times(30);
 const WEEK: Micros = Micros::DAY.times(7);
 pub(super) const USUAL_LEASE: Micros = Micros::SECOND.times(30);
-/// What a [counter](Quota::counter) gets back when its window ends: more than a bucket can owe.
+/// What a [counter](Quota::counter) gets back when its window ends: more than any debt.
 /// So stores need know nothing of counters.
 const EVERYTHING: u64 = (1 << 48) - 1;
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::places::{Held, Places};
+use super::places::{HeldPlaces, Places};
 
 pin_project! {
     /// The body of a [`RateLimitService`](crate::RateLimitService)'s response, or of a hyper client's behind a
@@ -25,13 +25,13 @@ pin_project! {
     #[project = KindProjection]
     #[derive(Debug)]
     enum Kind<B> {
-        Inner { #[pin] body: B, places: Option<Held> },
+        Inner { #[pin] body: B, places: Option<HeldPlaces> },
         Own { bytes: Bytes },
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn inner(body: B, places: Option<Held>) -> Self {
+    pub(super) fn inner(body: B, places: Option<HeldPlaces>) -> Self {
         Self { kind: Kind::Inner { body, places } }
     }
 

@@ -10,7 +10,7 @@ use std::{
 use http::Extensions;
 
 use super::{
-    places::{Held, Places},
+    places::{HeldPlaces, Places},
     stopwatch::Stopwatch,
 };
 use crate::{
@@ -83,10 +83,10 @@ impl Decisions {
 
     /// Takes out the places that were given, before any clone is made.
     #[inline]
-    pub(super) fn take_places(&mut self) -> Option<Held> {
+    pub(super) fn take_places(&mut self) -> Option<HeldPlaces> {
         self.innermost().iter().find(|decision| decision.is_for_a_place())?;
         let layer = self.unshared();
-        let held = Held::take_from(&mut layer.decisions)?;
+        let held = HeldPlaces::take_from(&mut layer.decisions)?;
         layer.places = Arc::downgrade(&held.0);
         Some(held)
     }
@@ -120,7 +120,7 @@ impl Decisions {
 
     /// A guard for the places that the request still holds, for work that outlasts its response.
     pub fn places(&self) -> Places {
-        let held = self.outwards().filter_map(|layer| layer.0.places.upgrade().map(Held));
+        let held = self.outwards().filter_map(|layer| layer.0.places.upgrade().map(HeldPlaces));
         Places(held.collect())
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{RateLimitService, gate::Gate};
+use super::{RateLimitService, shared::Shared};
 use crate::{ConfigError, Limit, Limiter, Policy, policy::Reading};
 
 /// Limits the requests to a service: forwards those that fit the policy, and
@@ -10,7 +10,7 @@ use crate::{ConfigError, Limit, Limiter, Policy, policy::Reading};
 ///
 /// Clones share the policy, and every service made from them shares the buckets.
 #[derive(Clone)]
-pub struct RateLimitLayer(Arc<Gate>);
+pub struct RateLimitLayer(Arc<Shared>);
 
 impl RateLimitLayer {
     /// `policy` is a [`Policy`], or a [`Quota`](crate::Quota) for each client IP.
@@ -27,7 +27,7 @@ impl RateLimitLayer {
     /// let by_client_ip = RateLimitLayer::new(Limiter::in_memory(), Quota::per_second(10));
     /// ```
     pub fn new(limiter: Limiter, policy: impl Into<Policy>) -> Self {
-        Self(Arc::new(Gate::new(limiter, policy.into())))
+        Self(Arc::new(Shared::new(limiter, policy.into())))
     }
 
     /// A layer with one named limit, as for a single route.
@@ -67,7 +67,7 @@ impl RateLimitLayer {
     #[inline]
     #[doc(hidden)]
     pub fn reading(&self, request: &http::request::Parts) -> Option<Reading> {
-        self.0.rules.load().reading(request)
+        self.0.policy.load().reading(request)
     }
 }
 

@@ -7,7 +7,6 @@ mod decisions;
 mod discard;
 mod fields;
 mod future;
-mod gate;
 mod grpc;
 mod layer;
 mod places;
@@ -16,6 +15,7 @@ mod read_ahead;
 mod refusal;
 mod response;
 mod service;
+mod shared;
 mod stopwatch;
 
 pub use body::ResponseBody;

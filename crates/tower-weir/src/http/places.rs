@@ -6,9 +6,9 @@ use crate::{Decision, Verdict, limiter::Place};
 
 /// Those that one layer gave. They are free once the last clone is dropped.
 #[derive(Clone)]
-pub(super) struct Held(pub(super) Arc<Vec<Place>>);
+pub(super) struct HeldPlaces(pub(super) Arc<Vec<Place>>);
 
-impl Held {
+impl HeldPlaces {
     /// `None` if the `decisions` were given no place.
     pub(super) fn take_from(decisions: &mut [Decision]) -> Option<Self> {
         let places: Vec<_> =
@@ -36,12 +36,12 @@ impl Held {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "it keeps the places only until it is dropped"]
-pub struct Places(pub(super) Vec<Held>);
+pub struct Places(pub(super) Vec<HeldPlaces>);
 
 impl Places {
     /// Takes them out of a `verdict`.
     pub(crate) fn of(verdict: &mut Verdict) -> Self {
-        Self(Vec::from_iter(Held::take_from(&mut verdict.0)))
+        Self(Vec::from_iter(HeldPlaces::take_from(&mut verdict.0)))
     }
 
     #[cfg(feature = "reqwest-013")]
@@ -50,7 +50,7 @@ impl Places {
     }
 }
 
-impl fmt::Debug for Held {
+impl fmt::Debug for HeldPlaces {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.len().fmt(f)
     }

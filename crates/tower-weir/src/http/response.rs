@@ -5,10 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Response, request::Parts};
 
-use super::{Decisions, connect, fields, gate::Gate, grpc, refusal::Denial, stopwatch::Awaiting};
+use super::{
+    Decisions, connect, fields, grpc, refusal::Denial, shared::Shared, stopwatch::Awaiting,
+};
 use crate::{
     Decision, HeaderStyle, Rejection,
-    policy::{HeadersHook, NoAnswer, Rules},
+    policy::{CompiledPolicy, HeadersHook, NoAnswer},
 };
 
 pub(super) enum Next {
@@ -19,39 +21,39 @@ pub(super) enum Next {
 /// Acts on a request's decisions.
 #[inline]
 pub(super) fn next_step(
-    gate: &Arc<Gate>,
-    rules: &Arc<Rules>,
+    shared: &Arc<Shared>,
+    policy: &Arc<CompiledPolicy>,
     parts: &mut Parts,
     mut all: Decisions,
 ) -> Next {
     let places = Awaiting(all.take_places());
     parts.extensions.insert(all.clone());
     let decisions = all.innermost();
-    if let Some(hook) = rules.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
+    if let Some(hook) = policy.on_decision.as_ref().filter(|_| !decisions.is_empty()) {
         hook(parts, decisions);
     }
     let Some(denial) = Denial::of(decisions) else {
-        if rules.has_api_keys {
-            rules.drop_uncounted_keys(&mut parts.headers, decisions);
+        if policy.has_api_keys {
+            policy.drop_uncounted_keys(&mut parts.headers, decisions);
         }
-        let refundable = rules.has_refunds && grpc::content_type(&parts.headers).is_none();
-        let refunds = refundable.then(|| (gate.clone(), rules.clone()));
-        let on_headers = rules.on_headers.clone().filter(|_| !decisions.is_empty());
-        let style = rules.headers;
+        let refundable = policy.has_refunds && grpc::content_type(&parts.headers).is_none();
+        let refunds = refundable.then(|| (shared.clone(), policy.clone()));
+        let on_headers = policy.on_headers.clone().filter(|_| !decisions.is_empty());
+        let style = policy.headers;
         return Next::Forward(OnResponse { decisions: all, style, on_headers, refunds, places });
     };
     let mut response = match Rejection::of_block(decisions) {
-        Some(block) => rejected(rules, parts, block),
+        Some(block) => rejected(policy, parts, block),
         None => {
-            let mut response = denied(rules, parts, decisions, &denial);
-            fields::append(response.headers_mut(), rules.headers, decisions);
+            let mut response = denied(policy, parts, decisions, &denial);
+            fields::append(response.headers_mut(), policy.headers, decisions);
             response
         }
     };
-    if let Some(hook) = &rules.on_headers {
+    if let Some(hook) = &policy.on_headers {
         hook(decisions, response.headers_mut());
     }
-    if rules.needs_reading {
+    if policy.needs_reading {
         // For the meter, which words the denial in the API's own way.
         response.extensions_mut().insert(all.clone());
     }
@@ -60,25 +62,25 @@ pub(super) fn next_step(
 
 /// The denial in the request's protocol. Where that is a 200, the hook has no say.
 fn denied(
-    rules: &Rules,
+    policy: &CompiledPolicy,
     parts: &Parts,
     decisions: &[Decision],
     denial: &Denial<'_>,
 ) -> Response<Bytes> {
-    if rules.has_rpc_denials
+    if policy.has_rpc_denials
         && let Some(content_type) = grpc::content_type(&parts.headers)
     {
         return grpc::denied(denial, content_type, grpc::grpc_timeout(&parts.headers));
     }
-    let response = match connect::Call::of(parts).filter(|_| rules.has_rpc_denials) {
+    let response = match connect::Call::of(parts).filter(|_| policy.has_rpc_denials) {
         Some(call @ connect::Call::Stream(_)) => return call.denied(denial),
         Some(call) => call.denied(denial),
-        None => match &rules.denied {
+        None => match &policy.denied {
             Some(form) => denial.to_custom(form, &parts.headers),
             None => denial.to_http(),
         },
     };
-    let Some(hook) = &rules.on_denied else { return response };
+    let Some(hook) = &policy.on_denied else { return response };
     let mut response = hook(parts, decisions, response);
     denial.add_retry_after(response.headers_mut());
     response
@@ -86,8 +88,12 @@ fn denied(
 
 /// The 400, 403 or 500 in the request's protocol.
 #[cold]
-pub(super) fn rejected(rules: &Rules, parts: &Parts, rejection: Rejection) -> Response<Bytes> {
-    if !rules.has_rpc_denials {
+pub(super) fn rejected(
+    policy: &CompiledPolicy,
+    parts: &Parts,
+    rejection: Rejection,
+) -> Response<Bytes> {
+    if !policy.has_rpc_denials {
         return rejection.into();
     }
     match (grpc::content_type(&parts.headers), connect::Call::of(parts)) {
@@ -102,28 +108,28 @@ pub(super) struct OnResponse {
     decisions: Decisions,
     style: HeaderStyle,
     on_headers: Option<HeadersHook>,
-    refunds: Option<(Arc<Gate>, Arc<Rules>)>,
+    refunds: Option<(Arc<Shared>, Arc<CompiledPolicy>)>,
     pub(super) places: Awaiting,
 }
 
 impl OnResponse {
     /// [`next_step`] for a request that a plain policy has allowed.
     #[inline]
-    pub(super) fn plain(rules: &Rules, parts: &mut Parts, decisions: Decisions) -> Self {
+    pub(super) fn plain(policy: &CompiledPolicy, parts: &mut Parts, decisions: Decisions) -> Self {
         parts.extensions.insert(decisions.clone());
-        let (style, places) = (rules.headers, Awaiting(None));
+        let (style, places) = (policy.headers, Awaiting(None));
         Self { decisions, style, on_headers: None, refunds: None, places }
     }
 
     #[inline]
     pub(super) fn apply<R>(self, response: &mut Response<R>) {
         let decisions = self.decisions.innermost();
-        if let Some((gate, rules)) = &self.refunds
+        if let Some((shared, policy)) = &self.refunds
             && response.extensions().get() != Some(&NoAnswer::TimedOut)
         {
             for decision in decisions {
-                if rules.refunds(decision.bucket(), response.status()) {
-                    gate.limiter.refund(decision);
+                if policy.refunds(decision.bucket(), response.status()) {
+                    shared.limiter.refund(decision);
                 }
             }
         }

@@ -13,12 +13,12 @@ use super::{
     Decisions, ResponseBody, ResponseFuture,
     discard::discard,
     future::Parked,
-    gate::Gate,
     response::{Next, OnResponse, next_step, rejected},
+    shared::Shared,
 };
 use crate::{
     limiter::{Admission, Checks, waiter},
-    policy::Rules,
+    policy::CompiledPolicy,
 };
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer), as `tower::Layer::layer` makes it.
@@ -29,12 +29,12 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct RateLimitService<S> {
     inner: S,
-    gate: Arc<Gate>,
+    shared: Arc<Shared>,
 }
 
 impl<S> RateLimitService<S> {
-    pub(super) fn new(inner: S, gate: Arc<Gate>) -> Self {
-        Self { inner, gate }
+    pub(super) fn new(inner: S, shared: Arc<Shared>) -> Self {
+        Self { inner, shared }
     }
 
     /// The inner service.
@@ -74,41 +74,41 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let rules = self.gate.rules.load();
+        let policy = self.shared.policy.load();
         let (mut parts, body) = request.into_parts();
-        let client_ip = rules.resolver.client(&parts);
+        let client_ip = policy.resolver.client(&parts);
         let mut checks = Checks::new();
         // A plain policy has only its client to find, and any other its checks.
-        let found = match &rules.plain {
-            Some(plain) => plain.client(&rules, &parts, client_ip),
-            None => rules.add_checks(&parts, client_ip, &mut checks).map(|()| None),
+        let found = match &policy.plain {
+            Some(plain) => plain.client(&policy, &parts, client_ip),
+            None => policy.add_checks(&parts, client_ip, &mut checks).map(|()| None),
         };
         let client = match found {
             Ok(client) => client,
             Err(rejection) => {
                 discard(&parts, body);
-                return ResponseFuture::answer(Box::new(rejected(&rules, &parts, rejection)));
+                return ResponseFuture::answer(Box::new(rejected(&policy, &parts, rejection)));
             }
         };
-        let plain = rules.plain.as_ref().zip(client.as_ref());
+        let plain = policy.plain.as_ref().zip(client.as_ref());
         let (decisions, is_allowed) = Decisions::new(&parts.extensions, client_ip, |decisions| {
             let (plain, client) = plain?;
-            plain.check.decide(&self.gate.limiter.core, client, decisions)
+            plain.check.decide(&self.shared.limiter.core, client, decisions)
         });
         match (is_allowed, plain) {
             (Some(true), Some((plain, _))) if !plain.does_more => {
-                let on_response = OnResponse::plain(&rules, &mut parts, decisions);
+                let on_response = OnResponse::plain(&policy, &mut parts, decisions);
                 ResponseFuture::forward(
                     self.inner.call(Request::from_parts(parts, body)),
                     on_response,
                 )
             }
-            (Some(_), _) => self.act(&rules, parts, body, decisions),
+            (Some(_), _) => self.act(&policy, parts, body, decisions),
             (None, _) => {
                 if let Some((plain, client)) = plain {
                     checks.push(plain.check.of(*client));
                 }
-                self.admit(rules, parts, body, &mut checks, decisions)
+                self.admit(policy, parts, body, &mut checks, decisions)
             }
         }
     }
@@ -119,7 +119,7 @@ impl<S: Clone> RateLimitService<S> {
     #[inline(never)]
     fn admit<B: 'static>(
         &mut self,
-        rules: Guard<Arc<Rules>>,
+        policy: Guard<Arc<CompiledPolicy>>,
         mut parts: Parts,
         body: B,
         checks: &mut Checks,
@@ -128,7 +128,7 @@ impl<S: Clone> RateLimitService<S> {
     where
         S: Service<Request<B>>,
     {
-        let gate = &self.gate;
+        let shared = &self.shared;
         if waiter::may_wait(checks) {
             let checks = std::mem::take(checks);
             // Readiness can be a scarce permit, so a request that may wait lets go of it.
@@ -136,26 +136,26 @@ impl<S: Clone> RateLimitService<S> {
             let parked = Parked::new(self.inner.clone(), body);
             #[cfg(feature = "axum-08")]
             let parked = parked.reading_ahead(&parts);
-            let (gate, rules) = (gate.clone(), Guard::into_inner(rules));
+            let (shared, policy) = (shared.clone(), Guard::into_inner(policy));
             let next = Box::pin(async move {
-                waiter::decide(&gate.limiter.core, checks, decisions.innermost_mut()).await;
-                (next_step(&gate, &rules, &mut parts, decisions), parts)
+                waiter::decide(&shared.limiter.core, checks, decisions.innermost_mut()).await;
+                (next_step(&shared, &policy, &mut parts, decisions), parts)
             });
             return ResponseFuture::deciding(next, parked);
         }
-        let mut admission = Admission::new(&gate.limiter.core);
+        let mut admission = Admission::new(&shared.limiter.core);
         if admission.begin(checks, decisions.innermost_mut()) {
             drop(admission);
-            return self.act(&rules, parts, body, decisions);
+            return self.act(&policy, parts, body, decisions);
         }
         // The readied service goes with the request.
         let clone = self.inner.clone();
         let inner = std::mem::replace(&mut self.inner, clone);
-        let (gate, rules) = (gate.clone(), Guard::into_inner(rules));
+        let (shared, policy) = (shared.clone(), Guard::into_inner(policy));
         let mut admission = admission.detach();
         let next = Box::pin(async move {
             admission.finish(decisions.innermost_mut()).await;
-            (next_step(&gate, &rules, &mut parts, decisions), parts)
+            (next_step(&shared, &policy, &mut parts, decisions), parts)
         });
         ResponseFuture::deciding(next, Parked::new(inner, body))
     }
@@ -164,7 +164,7 @@ impl<S: Clone> RateLimitService<S> {
     #[inline(never)]
     fn act<B: 'static>(
         &mut self,
-        rules: &Arc<Rules>,
+        policy: &Arc<CompiledPolicy>,
         mut parts: Parts,
         mut body: B,
         decisions: Decisions,
@@ -172,7 +172,7 @@ impl<S: Clone> RateLimitService<S> {
     where
         S: Service<Request<B>>,
     {
-        match next_step(&self.gate, rules, &mut parts, decisions) {
+        match next_step(&self.shared, policy, &mut parts, decisions) {
             Next::Forward(on_response) => {
                 on_response.places.time(&mut body);
                 let request = Request::from_parts(parts, body);

@@ -11,7 +11,7 @@ use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::places::Held;
+use super::places::HeldPlaces;
 use crate::limiter::{Ending, Place, Timing};
 
 /// Times a request for the limits that [adapt](crate::Limit::adapt).
@@ -86,7 +86,7 @@ impl<B: Body> Body for TimedBody<B> {
 }
 
 /// A request's places until the inner service has answered.
-pub(super) struct Awaiting(pub(super) Option<Held>);
+pub(super) struct Awaiting(pub(super) Option<HeldPlaces>);
 
 impl Awaiting {
     /// Puts the stopwatch around an axum `body`.
@@ -106,7 +106,7 @@ impl Awaiting {
 
     /// Gives the places, which go on with the response's body.
     #[inline]
-    pub(super) fn end<R, E>(&mut self, outcome: &Result<Response<R>, E>) -> Option<Held> {
+    pub(super) fn end<R, E>(&mut self, outcome: &Result<Response<R>, E>) -> Option<HeldPlaces> {
         let held = self.0.take()?;
         let ending = outcome.as_ref().map_or(Ending::Overloaded, ending_of);
         held.0.iter().for_each(|place| place.report(ending));

@@ -8,7 +8,7 @@ use super::{
     exit::OnShutdown,
     instance_count::Counter,
     outbox::flusher::Flusher,
-    permits::leases::Leases,
+    places::leases::Leases,
     records::Records,
     redis_backend::RedisBackend,
     rules::{ban_reporter::BanReporter, refresh},

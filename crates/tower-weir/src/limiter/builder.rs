@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     ConfigError,
-    store::{Board, ClientIds, Clock, Keys},
+    store::{ClientIds, Clock, HealthBoard, Keys},
     telemetry,
 };
 
@@ -175,7 +175,7 @@ impl LimiterBuilder {
         };
         let setup = Setup {
             keys: keys.gathered(self.gathered_slots)?.importing(self.imports),
-            board: Arc::new(Board::new(self.instances)),
+            board: Arc::new(HealthBoard::new(self.instances)),
             clock,
             ids,
             local_capacity: self.local_capacity,

@@ -15,7 +15,7 @@ use super::{
     cache::table::Cache,
     exit,
     outbox::table::Outbox,
-    permits::ceiling::Ceilings,
+    places::ceiling::Ceilings,
     records::Records,
     redis_backend::RedisBackend,
     sharing::Shares,
@@ -29,7 +29,9 @@ use super::{
 use crate::{
     StoreError,
     error::Fault,
-    store::{Board, ClientId, ClientIds, Clock, Keys, MemoryStore, Settings, usage::MemoryUsage},
+    store::{
+        ClientId, ClientIds, Clock, HealthBoard, Keys, MemoryStore, Settings, usage::MemoryUsage,
+    },
 };
 
 /// Without Redis, a limiter keeps this many clients' days for each bucket of its capacity.
@@ -38,7 +40,7 @@ const USAGE_ROWS_A_BUCKET: usize = 10;
 /// What a core is made from, whatever its backend.
 pub(super) struct Setup {
     pub(super) keys: Keys,
-    pub(super) board: Arc<Board>,
+    pub(super) board: Arc<HealthBoard>,
     pub(super) clock: Clock,
     pub(super) ids: ClientIds,
     pub(super) local_capacity: usize,
@@ -53,7 +55,7 @@ pub(crate) struct Core {
     pub(crate) records: Arc<Records>,
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) keys: Keys,
-    pub(crate) board: Arc<Board>,
+    pub(crate) board: Arc<HealthBoard>,
     pub(crate) clock: Clock,
     pub(crate) ids: ClientIds,
     pub(crate) waiting_room: WaitingRoom,

@@ -7,7 +7,7 @@
 //! - `check` takes a request's checks to their decisions;
 //! - `cache` has what Redis last said;
 //! - `outbox` has what Redis has yet to be sent;
-//! - `waiting` is for requests that wait their turn, and `permits` for requests in flight;
+//! - `waiting` is for requests that wait their turn, and `places` for requests in flight;
 //! - `sharing` says who goes first when a bucket is short;
 //! - `rules` has overrides, blocks and bans, and `audit` who made them;
 //! - `usage` has true costs, usage and alerts, and `top` who was denied.
@@ -38,7 +38,7 @@ mod identity;
 mod inspecting;
 mod instance_count;
 mod outbox;
-mod permits;
+mod places;
 mod records;
 mod redis_backend;
 #[cfg(feature = "redis")]
@@ -61,7 +61,7 @@ pub(crate) use check::{
 };
 pub use handle::Limiter;
 pub use identity::Identity;
-pub(crate) use permits::{ceiling::Ending, place::Place, timing::Timing};
+pub(crate) use places::{ceiling::Ending, place::Place, timing::Timing};
 pub(crate) use rules::denial_counts::DenialLog;
 pub use rules::rule::FleetRule;
 pub(crate) use sharing::terms::ClassLabel;

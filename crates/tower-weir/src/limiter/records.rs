@@ -9,7 +9,7 @@ use super::{
     audit::log::AuditLog,
     instance_count::InstanceCount,
     outbox::flusher,
-    permits::{holders::Holders, leases},
+    places::{holders::Holders, leases},
     redis_backend::RedisBackend,
     rules::{ban_reporter, denial_counts::DenialCounts, rulebook::Rulebook},
     top::tally::Tally,

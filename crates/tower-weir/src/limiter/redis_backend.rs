@@ -26,8 +26,8 @@ use crate::{
     bucket::{Op, Quota, Timestamp},
     error::Fault,
     store::{
-        Board, BucketKey, ClientId, Clock, Digest, Group, Keys, Name, Reach, RedisStore, Reply,
-        Script, Settings, Ticket,
+        BucketKey, ClientId, Clock, Digest, Group, HealthBoard, Keys, Name, Reach, RedisStore,
+        Reply, Script, Settings, Ticket,
     },
     telemetry,
 };
@@ -39,7 +39,7 @@ pub(crate) struct RedisBackend {
     store: RedisStore,
     cache: Arc<Cache>,
     outbox: Arc<Outbox>,
-    board: Arc<Board>,
+    board: Arc<HealthBoard>,
     keys: Keys,
     clock: Clock,
     /// What other processes, and Redis, know this one by.
@@ -97,7 +97,7 @@ impl RedisBackend {
         &self.outbox
     }
 
-    pub(crate) fn board(&self) -> &Board {
+    pub(crate) fn board(&self) -> &HealthBoard {
         &self.board
     }
 

@@ -8,16 +8,16 @@ use http::{HeaderMap, HeaderName, Response, StatusCode, request::Parts};
 #[cfg(feature = "jwt")]
 use super::jwt::{keys::JwtKeys, verifier::JwtSettings};
 use super::{
-    HeaderStyle, Limit, Policy, Rules,
+    CompiledPolicy, HeaderStyle, Limit, Policy,
     claims::Claims,
     client_ip::{Resolver, X_FORWARDED_FOR},
+    compiled::Plain,
+    compiled_limit::CompiledLimit,
     denied::DeniedSettings,
     hook::{DecisionHook, DenialHook, HeadersHook, Hook},
     metering::Prices,
     networks::Networks,
     path::Pattern,
-    rule::Rule,
-    rules::Plain,
     scope::strings,
 };
 use crate::{
@@ -37,11 +37,11 @@ impl Policy {
 
     /// `quota` is in range.
     pub(crate) fn of_quota(name: &Name, quota: Quota) -> Self {
-        let rules = Self::builder().limit(Limit::new(name.as_str(), quota)).into_rules();
-        let mut rules = rules.expect("a quota in range makes a valid policy");
-        rules.rules[0].name = name.clone();
-        rules.plain = Plain::of(&rules);
-        Self(Arc::new(Rules { unnamed: Some(quota), ..rules }))
+        let policy = Self::builder().limit(Limit::new(name.as_str(), quota)).compile();
+        let mut policy = policy.expect("a quota in range makes a valid policy");
+        policy.limits[0].name = name.clone();
+        policy.plain = Plain::of(&policy);
+        Self(Arc::new(CompiledPolicy { unnamed: Some(quota), ..policy }))
     }
 }
 
@@ -313,7 +313,7 @@ impl PolicyBuilder {
     /// For a bad or repeated name, a quota out of range, a fixed cost above the
     /// burst, or a bad path, header name or CIDR.
     pub fn build(self) -> Result<Policy, ConfigError> {
-        self.into_rules().map(|rules| Policy(Arc::new(rules)))
+        self.compile().map(|policy| Policy(Arc::new(policy)))
     }
 
     /// `None` if no limit reads a token.
@@ -328,7 +328,7 @@ impl PolicyBuilder {
         Err(ConfigError::new(cause).of_limit(index))
     }
 
-    fn into_rules(self) -> Result<Rules, ConfigError> {
+    fn compile(self) -> Result<CompiledPolicy, ConfigError> {
         let claims = self.claims()?;
         if let Some(name) = &self.unknown_limit {
             let error = no_such_limit(self.limits.iter().map(|limit| limit.name.as_str()));
@@ -374,22 +374,22 @@ impl PolicyBuilder {
         let has_api_keys = self.limits.iter().any(|limit| limit.key.has_api_key());
         let prices = Arc::new(Prices::new(self.prices)?);
         let check = |(index, limit)| {
-            Rule::new(limit, self.shows_clients, prices.clone())
+            CompiledLimit::new(limit, self.shows_clients, prices.clone())
                 .map_err(|error| error.of_limit(index))
         };
-        let rules: Vec<_> =
+        let limits: Vec<_> =
             self.limits.into_iter().enumerate().map(check).collect::<Result<_, _>>()?;
         if let Some(index) = lacks_trust {
             let cause =
                 "plan_from is believed only from trusted_proxies; add the proxy that sets it";
             return Err(ConfigError::new(cause).of_limit(index));
         }
-        let mut rules = Rules {
+        let mut policy = CompiledPolicy {
             plain: None,
             has_refunds,
             has_api_keys,
-            needs_reading: rules.iter().any(Rule::needs_reading),
-            rules,
+            needs_reading: limits.iter().any(CompiledLimit::needs_reading),
+            limits,
             resolver: Resolver {
                 peer: self.peer_addr,
                 trusted,
@@ -412,8 +412,8 @@ impl PolicyBuilder {
             unnamed: None,
             reported_no_peer: false.into(),
         };
-        rules.plain = Plain::of(&rules);
-        Ok(rules)
+        policy.plain = Plain::of(&policy);
+        Ok(policy)
     }
 }
 

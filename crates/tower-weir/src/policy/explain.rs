@@ -4,8 +4,8 @@ use http::request::Parts;
 
 use super::{
     Policy, Rejection,
+    compiled_limit::{CompiledLimit, Cover, Grant},
     request::Request,
-    rule::{Cover, Grant, Rule},
 };
 use crate::{Check, store::Name};
 
@@ -49,33 +49,36 @@ impl Policy {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn explain(&self, request: &Parts) -> Vec<Explanation> {
-        let rules = &self.0;
-        let request = rules.request(request, rules.resolver.client(request));
-        let explain = |rule| {
-            rules.keep_out_blocked(&request)?;
-            match rules.exemption(&request) {
+        let policy = &self.0;
+        let request = policy.request(request, policy.resolver.client(request));
+        let explain = |compiled| {
+            policy.keep_out_blocked(&request)?;
+            match policy.exemption(&request) {
                 Some(exemption) => Ok((None, exemption.to_string())),
-                None => explain_rule(rule, &request),
+                None => explain_limit(compiled, &request),
             }
         };
-        let explanations = rules.rules.iter().map(|rule| {
-            let (check, reason) = explain(rule).unwrap_or_else(|why| (None, why.to_string()));
-            Explanation { limit: rule.name.clone(), check, reason }
+        let explanations = policy.limits.iter().map(|compiled| {
+            let (check, reason) = explain(compiled).unwrap_or_else(|why| (None, why.to_string()));
+            Explanation { limit: compiled.name.clone(), check, reason }
         });
         explanations.collect()
     }
 }
 
-fn explain_rule(rule: &Rule, request: &Request<'_>) -> Result<(Option<Check>, String), Rejection> {
-    let key = &rule.limit.key;
-    let identity = match rule.cover(request)? {
+fn explain_limit(
+    compiled: &CompiledLimit,
+    request: &Request<'_>,
+) -> Result<(Option<Check>, String), Rejection> {
+    let key = &compiled.limit.key;
+    let identity = match compiled.cover(request)? {
         Cover::Of(identity) => identity,
         Cover::Unmet(condition) => return Ok((None, condition.to_string())),
         Cover::Skipped => {
             return Ok((None, format!("the key {key:?} is missing, and on_missing is skip")));
         }
     };
-    let (quota, grant) = rule.quota(&identity, request)?;
+    let (quota, grant) = compiled.quota(&identity, request)?;
     let client = match key.identify(request)? {
         Some(_) => format!("the key is {key:?}"),
         None => format!("the key {key:?} is missing, so the address counts"),
@@ -83,21 +86,22 @@ fn explain_rule(rule: &Rule, request: &Request<'_>) -> Result<(Option<Check>, St
     let grant = match grant {
         Grant::Override => "the client has an override".to_owned(),
         Grant::List(plan) => format!("the plan {plan:?} lists the client"),
-        Grant::Named(plan) if rule.limit.plan_claim().is_some() => {
+        Grant::Named(plan) if compiled.limit.plan_claim().is_some() => {
             format!("the token names the plan {plan:?}")
         }
         Grant::Named(plan) => format!("a trusted proxy names the plan {plan:?}"),
         Grant::QuotaFrom => "the quota is from quota_from".to_owned(),
         Grant::Limit => "the quota is the limit's own".to_owned(),
     };
-    let shadow = if rule.limit.shadow { "; as a shadow it never denies" } else { "" };
-    let share = match &rule.limit.fair_by {
+    let shadow = if compiled.limit.shadow { "; as a shadow it never denies" } else { "" };
+    let share = match &compiled.limit.fair_by {
         Some(key) if key.identify(request)?.is_some() => {
             format!("; it is shared fairly by {key:?}")
         }
         Some(key) => format!("; {key:?} is missing, so the share is that of the address"),
         None => String::new(),
     };
-    let check = rule.add_terms(rule.check(rule.bucket(identity, quota), request), request)?;
+    let check =
+        compiled.add_terms(compiled.check(compiled.bucket(identity, quota), request), request)?;
     Ok((Some(check), format!("{client}; {grant}{share}{shadow}")))
 }

@@ -329,7 +329,7 @@ impl Limit {
 
     /// Takes Redis off the request's path, at the price of exactness. Each instance admits what
     /// fits the level that it last saw, up to `tokens` of a bucket that Redis has not confirmed, and
-    /// pays within a second. A request beyond that asks Redis as usual.
+    /// sends them within a second. A request beyond that asks Redis as usual.
     ///
     /// N instances may then admit `N × tokens` too many. Those become debt, so the long-run rate is
     /// still exact. It is 0 by default, and 2³² − 1 at most.

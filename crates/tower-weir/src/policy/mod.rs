@@ -4,6 +4,8 @@ mod builder;
 mod claims;
 mod class;
 mod client_ip;
+mod compiled;
+mod compiled_limit;
 #[cfg(feature = "serde")]
 pub mod config;
 #[cfg(feature = "tower-http-07")]
@@ -31,8 +33,6 @@ mod plans;
 mod rejection;
 pub(crate) mod replay;
 mod request;
-mod rule;
-mod rules;
 mod scope;
 mod secrets;
 mod sent;
@@ -42,6 +42,8 @@ mod validation;
 
 pub use builder::PolicyBuilder;
 pub use class::Class;
+pub(crate) use compiled::CompiledPolicy;
+pub use compiled::Policy;
 #[cfg(feature = "tower-http-07")]
 pub use cors::cors_layer;
 pub use cost_source::{CostSource, CostTerm};
@@ -55,6 +57,4 @@ pub use limit::{Limit, OnMissing};
 pub use metering::Reading;
 pub use model_call::{ModelCall, NoAnswer};
 pub use rejection::Rejection;
-pub use rules::Policy;
-pub(crate) use rules::Rules;
 pub use secrets::without_secrets;

@@ -16,8 +16,8 @@ pub(crate) struct Callers(AtomicU16);
 impl Callers {
     /// The callers' end, and the store's.
     pub(crate) fn open() -> (Arc<Self>, Closer) {
-        let door = Arc::new(Self(AtomicU16::new(1)));
-        (door.clone(), Closer(door))
+        let callers = Arc::new(Self(AtomicU16::new(1)));
+        (callers.clone(), Closer(callers))
     }
 
     /// How many callers are ahead of this one, if it gets in.
@@ -32,7 +32,7 @@ impl Callers {
     }
 }
 
-/// Shuts the door when the call leaves, or when it is dropped unsent.
+/// Lets no more callers join once the call leaves, or when it is dropped unsent.
 #[derive(Debug)]
 pub(crate) struct Closer(Arc<Callers>);
 

@@ -107,7 +107,7 @@ impl NodeHealth {
 }
 
 #[derive(Debug)]
-pub(crate) struct Board {
+pub(crate) struct HealthBoard {
     health: watch::Sender<Health>,
     /// Changes each time that a node can be reached again.
     connections: watch::Sender<()>,
@@ -116,7 +116,7 @@ pub(crate) struct Board {
     last_failure: Mutex<Option<Instant>>,
 }
 
-impl Board {
+impl HealthBoard {
     pub(crate) fn new(instances: Option<u32>) -> Self {
         let count = instances.unwrap_or(1);
         let health = Health {

@@ -30,7 +30,7 @@ pub(crate) mod usage;
 pub(crate) use callers::{Callers, Closer};
 pub(crate) use clock::Clock;
 pub(crate) use group::{BucketKey, Group, MAX_GROUP, Numbered, Reply, Snapshot};
-pub(crate) use health::Board;
+pub(crate) use health::HealthBoard;
 pub use health::{Health, NodeHealth};
 pub(crate) use ids::{BucketId, ClientId, ClientIds, Fingerprint, Prehashed};
 pub(crate) use keys::{Digest, Keys, program_name};
@@ -38,11 +38,11 @@ pub(crate) use memory::MemoryStore;
 pub(crate) use name::{Name, OF_A_BARE_QUOTA};
 #[cfg(not(feature = "redis"))]
 pub(crate) use no_redis::{RedisStore, Settings};
-pub(crate) use observer::{Answer, Heard, Observer};
+pub(crate) use observer::{Answer, Observer, Received};
 pub(crate) use reach::Reach;
 #[cfg(feature = "redis")]
 pub(crate) use redis::{RedisStore, Settings};
 pub(crate) use script::Script;
 pub(crate) use slot::{SLOTS, Slot};
 pub(crate) use table::{Record, Table};
-pub(crate) use ticket::{Delivery, Stub, Ticket};
+pub(crate) use ticket::{Delivery, Responder, Ticket};

@@ -23,10 +23,10 @@ const MAX_KEPT: usize = 1_024;
 static KEPT: RwLock<BTreeMap<(&str, &str), &Inner>> = RwLock::new(BTreeMap::new());
 
 #[derive(Clone)]
-pub(crate) struct Name(Held);
+pub(crate) struct Name(Storage);
 
 #[derive(Clone)]
-enum Held {
+enum Storage {
     Kept(&'static Inner),
     Counted(Arc<Inner>),
 }
@@ -74,18 +74,18 @@ impl Name {
         };
         let mut kept = KEPT.write();
         if kept.len() >= MAX_KEPT || Self::kept(&kept, (text, stored)).is_some() {
-            return Self(Held::Counted(Arc::new(inner)));
+            return Self(Storage::Counted(Arc::new(inner)));
         }
         let inner: &'static Inner = Box::leak(Box::new(inner));
         kept.insert((&inner.text, &inner.stored), inner);
-        Self(Held::Kept(inner))
+        Self(Storage::Kept(inner))
     }
 
     fn kept<'a>(
         all: &BTreeMap<(&'a str, &'a str), &'static Inner>,
         names: (&'a str, &'a str),
     ) -> Option<Self> {
-        all.get(&names).map(|inner| Self(Held::Kept(inner)))
+        all.get(&names).map(|inner| Self(Storage::Kept(inner)))
     }
 
     /// The same in every process.
@@ -97,8 +97,8 @@ impl Name {
 
     fn inner(&self) -> &Inner {
         match &self.0 {
-            Held::Kept(inner) => inner,
-            Held::Counted(inner) => inner,
+            Storage::Kept(inner) => inner,
+            Storage::Counted(inner) => inner,
         }
     }
 

@@ -7,13 +7,15 @@ use std::{convert::Infallible, future::Pending, sync::Arc, time::Duration};
 use futures_util::future::BoxFuture;
 use tokio::{sync::oneshot::Receiver, task::AbortHandle};
 
-use super::{Board, Clock, Closer, Digest, Group, Keys, Observer, Reach, Reply, Script, Ticket};
+use super::{
+    Clock, Closer, Digest, Group, HealthBoard, Keys, Observer, Reach, Reply, Script, Ticket,
+};
 use crate::StoreError;
 
 pub(crate) struct Settings {
     pub(crate) connector: Connector,
     pub(crate) timeout: Duration,
-    pub(crate) board: Arc<Board>,
+    pub(crate) board: Arc<HealthBoard>,
     pub(crate) clock: Clock,
 }
 

@@ -6,13 +6,13 @@ use crate::bucket::{Level, Marks, Micros, Skew, Timestamp};
 /// Is told of each answer: in the order of the answers, and before the callers are.
 pub(crate) trait Observer: Send + Sync {
     /// Gives whether the group's takes were admitted only because Redis has lost something.
-    fn observe(&self, group: &Group, answers: &[Answer], heard: &Heard) -> bool;
+    fn observe(&self, group: &Group, answers: &[Answer], received: &Received) -> bool;
 
     /// Redis's clock against the process's, from a call that is no client's.
-    fn observe_clock(&self, time: Timestamp, heard: &Heard);
+    fn observe_clock(&self, time: Timestamp, received: &Received);
 
     /// A node has lost its data.
-    fn observe_loss(&self, heard: &Heard);
+    fn observe_loss(&self, received: &Received);
 }
 
 /// What Redis says of one entry's bucket.
@@ -34,7 +34,7 @@ pub(crate) struct Answer {
 
 /// How a group's answers came.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Heard {
+pub(crate) struct Received {
     /// On the process's clock.
     pub(crate) at: Timestamp,
     pub(crate) round_trip: Micros,
@@ -46,7 +46,7 @@ pub(crate) struct Heard {
     pub(crate) connection: u32,
 }
 
-impl Heard {
+impl Received {
     /// Redis's clock against the process's, from an answer that it gave at `time`. A late answer
     /// makes that clock look behind, so a `guess` that it allows is kept.
     #[inline]

@@ -26,11 +26,11 @@ pub(crate) struct Ticket<A>(oneshot::Receiver<Delivery<A>>);
 
 /// The store's end of a [`Ticket`].
 #[derive(Debug)]
-pub(crate) struct Stub<A>(oneshot::Sender<Delivery<A>>);
+pub(crate) struct Responder<A>(oneshot::Sender<Delivery<A>>);
 
 impl<A> Delivery<A> {
     /// Waits out a late call. The result is never `Late`.
-    pub(crate) async fn final_word(mut self) -> Self {
+    pub(crate) async fn final_delivery(mut self) -> Self {
         while let Self::Late(_, ticket) = self {
             self = ticket.await;
         }
@@ -53,9 +53,9 @@ impl<A> Delivery<A> {
 }
 
 impl<A> Ticket<A> {
-    pub(crate) fn new() -> (Stub<A>, Self) {
+    pub(crate) fn new() -> (Responder<A>, Self) {
         let (sender, receiver) = oneshot::channel();
-        (Stub(sender), Self(receiver))
+        (Responder(sender), Self(receiver))
     }
 }
 
@@ -69,15 +69,15 @@ impl<A> Future for Ticket<A> {
     }
 }
 
-impl<A> Stub<A> {
+impl<A> Responder<A> {
     pub(crate) fn deliver(self, delivery: Delivery<A>) {
         let _ = self.0.send(delivery);
     }
 
-    /// Tells the caller to stop waiting, and gives the stub for how the call ends.
+    /// Tells the caller to stop waiting, and gives the responder for how the call ends.
     pub(crate) fn defer(self, error: StoreError) -> Self {
-        let (stub, ticket) = Ticket::new();
+        let (responder, ticket) = Ticket::new();
         self.deliver(Delivery::Late(error, ticket));
-        stub
+        responder
     }
 }

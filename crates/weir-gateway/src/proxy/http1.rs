@@ -15,11 +15,13 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{connector::Connector, error::ForwardError, line::Line, upload::Upload};
+use super::{
+    connector::Connector, error::ForwardError, http1_connection::Http1Connection, upload::Upload,
+};
 use crate::config::ProxyConfig;
 
 const MOST_RESPONSE_HEADERS: usize = 1_000;
-/// Unused lines are looked at at least this often, in case the upstream has closed them.
+/// Unused connections are looked at at least this often, in case the upstream has closed them.
 const SWEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Http1Pool {
@@ -29,10 +31,10 @@ pub(super) struct Http1Pool {
     unused: Arc<Unused>,
 }
 
-/// Lines between requests. There are never more than were in use at once.
+/// Connections between requests. There are never more than were in use at once.
 struct Unused {
     /// Each with when its time is up, which is in order.
-    lines: Mutex<Vec<(Line, Instant)>>,
+    connections: Mutex<Vec<(Http1Connection, Instant)>>,
     added: Notify,
     idle_timeout: Duration,
     start_sweeping: Once,
@@ -40,30 +42,30 @@ struct Unused {
 
 impl Unused {
     /// The latest, so that those beyond the need run out their time.
-    fn take(&self) -> Option<Line> {
-        let (line, until) = self.lines.lock().pop()?;
+    fn take(&self) -> Option<Http1Connection> {
+        let (connection, until) = self.connections.lock().pop()?;
         if Instant::now() < until {
-            return Some(line);
+            return Some(connection);
         }
-        line.close();
+        connection.close();
         None
     }
 
-    async fn next(&self) -> Line {
+    async fn next(&self) -> Http1Connection {
         loop {
             self.added.notified().await;
-            if let Some(line) = self.take() {
-                return line;
+            if let Some(connection) = self.take() {
+                return connection;
             }
         }
     }
 
-    fn put(self: &Arc<Self>, line: Line) {
+    fn put(self: &Arc<Self>, connection: Http1Connection) {
         self.start_sweeping.call_once(|| {
             tokio::spawn(sweep(Arc::downgrade(self), self.idle_timeout.min(SWEEP)));
         });
         let until = Instant::now() + self.idle_timeout;
-        self.lines.lock().push((line, until));
+        self.connections.lock().push((connection, until));
         self.added.notify_one();
     }
 }
@@ -72,9 +74,11 @@ async fn sweep(unused: Weak<Unused>, interval: Duration) {
     loop {
         sleep(interval).await;
         let (Some(unused), now) = (unused.upgrade(), Instant::now()) else { return };
-        let is_over = |(line, until): &mut (Line, Instant)| *until <= now || !line.is_still_open();
-        let over: Vec<_> = unused.lines.lock().extract_if(.., is_over).collect();
-        over.into_iter().for_each(|(line, _)| line.close());
+        let is_over = |(connection, until): &mut (Http1Connection, Instant)| {
+            *until <= now || !connection.is_still_open()
+        };
+        let over: Vec<_> = unused.connections.lock().extract_if(.., is_over).collect();
+        over.into_iter().for_each(|(connection, _)| connection.close());
     }
 }
 
@@ -85,7 +89,7 @@ impl Http1Pool {
             .max_headers(MOST_RESPONSE_HEADERS)
             .preserve_header_case(settings.preserve_header_case);
         let unused = Unused {
-            lines: Mutex::default(),
+            connections: Mutex::default(),
             added: Notify::new(),
             idle_timeout: settings.idle_timeout.get(),
             start_sweeping: Once::new(),
@@ -93,17 +97,17 @@ impl Http1Pool {
         Self { connector, origin, builder, unused: Arc::new(unused) }
     }
 
-    /// A second try gets a new line: if the upstream has closed one, it may have closed all.
+    /// A second try gets a new connection: if the upstream has closed one, it may have closed all.
     pub(super) async fn send(
         &self,
         mut request: Request<Upload>,
         is_second_try: bool,
     ) -> Result<Response<Incoming>, ForwardError> {
         loop {
-            let (mut line, is_reused) = if is_second_try {
+            let (mut connection, is_reused) = if is_second_try {
                 (self.open().await?, false)
-            } else if let Some(line) = self.unused.take() {
-                (line, true)
+            } else if let Some(connection) = self.unused.take() {
+                (connection, true)
             } else {
                 Box::pin(self.open_or_reuse()).await?
             };
@@ -113,9 +117,9 @@ impl Http1Pool {
                     note_dropped(interim.status())
                 });
             }
-            let mut error = match line.exchange(request).await {
+            let mut error = match connection.exchange(request).await {
                 Ok(response) => {
-                    self.release(line);
+                    self.release(connection);
                     return Ok(response);
                 }
                 Err(error) => error,
@@ -127,18 +131,20 @@ impl Http1Pool {
         }
     }
 
-    fn open(&self) -> BoxFuture<'static, Result<Line, ForwardError>> {
+    fn open(&self) -> BoxFuture<'static, Result<Http1Connection, ForwardError>> {
         let connecting = self.connector.clone().oneshot(self.origin.clone());
         let builder = self.builder.clone();
         Box::pin(async move {
             let stream = connecting.await.map_err(|error| ForwardError::connecting(&*error))?;
-            Line::over(stream, &builder).await.map_err(|error| ForwardError::connecting(&error))
+            Http1Connection::over(stream, &builder)
+                .await
+                .map_err(|error| ForwardError::connecting(&error))
         })
     }
 
-    /// A new line, or one that comes free sooner, and whether it was that. The new one is then
+    /// A new connection, or one that comes free sooner, and whether it was that. The new one is then
     /// kept for a later request.
-    async fn open_or_reuse(&self) -> Result<(Line, bool), ForwardError> {
+    async fn open_or_reuse(&self) -> Result<(Http1Connection, bool), ForwardError> {
         let mut opening = self.open();
         let freed = tokio::select! {
             biased;
@@ -147,8 +153,8 @@ impl Http1Pool {
         };
         let unused = self.unused.clone();
         tokio::spawn(async move {
-            if let Ok(line) = opening.await {
-                unused.put(line);
+            if let Ok(connection) = opening.await {
+                unused.put(connection);
             }
         });
         Ok((freed, true))
@@ -156,14 +162,14 @@ impl Http1Pool {
 
     /// A short body has come with its head. The rest of a longer one gets a task, as does an
     /// upload that is still under way.
-    fn release(&self, line: Line) {
-        if line.is_free() {
-            return self.unused.put(line);
+    fn release(&self, connection: Http1Connection) {
+        if connection.is_free() {
+            return self.unused.put(connection);
         }
         let unused = self.unused.clone();
         tokio::spawn(async move {
-            if let Some(line) = line.finish().await {
-                unused.put(line);
+            if let Some(connection) = connection.finish().await {
+                unused.put(connection);
             }
         });
     }

@@ -1,4 +1,4 @@
-//! A socket to the upstream that hears its last words.
+//! A socket to the upstream that reads an early answer even after a write has failed.
 //!
 //! An upstream may refuse an upload and close without reading it. Our next write then
 //! fails, and hyper gives up on the connection with the refusal still unread. So a failed

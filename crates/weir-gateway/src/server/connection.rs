@@ -16,8 +16,8 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 
 use super::{
-    activity::Activity, exchange::Door, handler::Handler, linger::linger, socket::WatchedSocket,
-    tls::Tls, watchdog::Watchdog,
+    activity::Activity, exchange::ConnectionService, handler::Handler, linger::linger,
+    socket::WatchedSocket, tls::Tls, watchdog::Watchdog,
 };
 use crate::{
     access_log::AccessLog,
@@ -101,7 +101,7 @@ impl NewConnection {
         let mut watchdog =
             Watchdog::new(activity.clone(), settings, draining, accepted, shared.max_age);
         let linger_timeout = settings.linger_timeout.get();
-        let door = Door {
+        let requests = ConnectionService {
             handler,
             peer,
             activity: activity.clone(),
@@ -109,7 +109,7 @@ impl NewConnection {
             refusals: shared.refusals.clone(),
             access_log: shared.access_log.clone(),
         };
-        let service = service_fn(move |request| door.answer(request));
+        let service = service_fn(move |request| requests.answer(request));
         if let Some(tls) = &shared.tls {
             // Boxed, so that plain connections carry none of its state.
             return Box::pin(async {

@@ -26,7 +26,7 @@ use crate::{
 type Answer<B> = Response<WatchedBody<Either<B, Full<Bytes>>>>;
 
 /// What all of a connection's requests pass through.
-pub(super) struct Door<H> {
+pub(super) struct ConnectionService<H> {
     pub(super) handler: H,
     pub(super) peer: SocketAddr,
     pub(super) activity: Arc<Activity>,
@@ -35,7 +35,7 @@ pub(super) struct Door<H> {
     pub(super) access_log: AccessLog,
 }
 
-impl<H: Handler> Door<H> {
+impl<H: Handler> ConnectionService<H> {
     pub(super) fn answer(
         &self,
         mut request: Request<Incoming>,

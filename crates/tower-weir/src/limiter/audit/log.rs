@@ -27,17 +27,17 @@ const AFTER_A_FAILURE: Micros = Micros::SECOND.times(2);
 pub(crate) struct AuditLog {
     keys: Keys,
     next_stamp: AtomicU64,
-    trails: [Mutex<Held>; Trail::ALL.len()],
+    trails: [Mutex<HeldEntries>; Trail::ALL.len()],
 }
 
 #[derive(Default)]
-struct Held {
+struct HeldEntries {
     /// The oldest first.
     entries: VecDeque<AuditEntry>,
     retry_at: Timestamp,
 }
 
-impl Held {
+impl HeldEntries {
     fn trim(&mut self) {
         self.entries.drain(..self.entries.len().saturating_sub(MOST_ENTRIES));
     }
@@ -110,7 +110,7 @@ impl AuditLog {
 
 /// Entries that are held again unless Redis has taken them, also if the sender is dropped.
 struct Sending<'a> {
-    held: &'a Mutex<Held>,
+    held: &'a Mutex<HeldEntries>,
     entries: Vec<AuditEntry>,
 }
 

@@ -3,7 +3,7 @@
 use super::{last_seen::LastSeen, remembered::Remembered};
 use crate::{
     bucket::{Count, Level, Op, Quota, Skew, Timestamp},
-    store::{Answer, BucketId, BucketKey, Digest, Heard, Name, Record, Snapshot},
+    store::{Answer, BucketId, BucketKey, Digest, Name, Received, Record, Snapshot},
 };
 
 /// Levels are on Redis's clock, as far as it is known. `now` is on the process's.
@@ -77,7 +77,7 @@ impl CachedBucket {
         &mut self,
         (digest, name, op): (&Digest, &Name, &Op),
         answer: &Answer,
-        heard: &Heard,
+        received: &Received,
         era: u32,
     ) -> Findings {
         let (latest, mut findings) = (self.seen.count().copied(), Findings::default());
@@ -101,7 +101,7 @@ impl CachedBucket {
             let new = || Box::new(Remembered::new(*digest, name.clone(), era));
             self.remembered.get_or_insert_with(new).note_answer(latest.as_ref(), &count, answer);
         }
-        self.seen.note_answer(op, answer, count, heard);
+        self.seen.note_answer(op, answer, count, received);
         findings
     }
 }

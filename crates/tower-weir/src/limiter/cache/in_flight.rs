@@ -3,7 +3,7 @@
 use crate::bucket::{Level, Micros, Op, Timestamp};
 
 /// They are forgotten this long after the last one left, so that a call whose end
-/// is never heard of cannot deny anyone for good.
+/// is never answered cannot deny anyone for good.
 const BELIEVED: Micros = Micros::SECOND;
 
 /// Times are on the process's clock.

@@ -3,7 +3,7 @@
 use super::in_flight::InFlight;
 use crate::{
     bucket::{Action, Count, Level, Micros, Op, Quota, Skew, Timestamp},
-    store::{Answer, Heard},
+    store::{Answer, Received},
 };
 
 /// How long an answer is trusted, which bounds how late a reset or a refund on
@@ -72,9 +72,9 @@ impl LastSeen {
 
     pub(super) fn is_fresh(&self, now: Timestamp) -> bool {
         let Some(count) = &self.count else { return false };
-        let heard_at = self.skew.to_ours(count.at());
-        let is_being_renewed = self.in_flight.last_sent >= heard_at + RENEWED;
-        now < heard_at + if is_being_renewed { TRUSTED } else { RENEWED }
+        let received_at = self.skew.to_ours(count.at());
+        let is_being_renewed = self.in_flight.last_sent >= received_at + RENEWED;
+        now < received_at + if is_being_renewed { TRUSTED } else { RENEWED }
     }
 
     #[inline]
@@ -139,18 +139,24 @@ impl LastSeen {
 
     /// Takes in the `count` of an answer to `op`.
     #[inline]
-    pub(super) fn note_answer(&mut self, op: &Op, answer: &Answer, count: Count, heard: &Heard) {
+    pub(super) fn note_answer(
+        &mut self,
+        op: &Op,
+        answer: &Answer,
+        count: Count,
+        received: &Received,
+    ) {
         let (level, is_take) = (&answer.level, op.action.is_take());
         let is_short = is_take && !op.fits(level);
-        let is_denial = is_short && answer.admitted < heard.asked;
+        let is_denial = is_short && answer.admitted < received.asked;
         if is_take {
             self.is_denying = is_short && (is_denial || self.is_denying);
-            self.in_flight.remove(op.cost.saturating_mul(heard.in_time));
+            self.in_flight.remove(op.cost.saturating_mul(received.in_time));
         }
-        self.skew = heard.skew(level.at, self.skew);
+        self.skew = received.skew(level.at, self.skew);
         self.count = Some(count);
         self.paused_until = if level.is_paused() { level.at + level.paused } else { Timestamp(0) };
-        self.round_trip_micros = heard.round_trip.0.try_into().unwrap_or(u32::MAX);
+        self.round_trip_micros = received.round_trip.0.try_into().unwrap_or(u32::MAX);
     }
 }
 
@@ -178,8 +184,9 @@ pub(super) mod tests {
             marks: None,
             is_past_deadline: false,
         };
-        let heard = Heard { at: now, round_trip: Micros(500), asked: 1, in_time: 1, connection: 0 };
-        seen.note_answer(op, &answer, Count::new(&level, &op.quota, None), &heard);
+        let received =
+            Received { at: now, round_trip: Micros(500), asked: 1, in_time: 1, connection: 0 };
+        seen.note_answer(op, &answer, Count::new(&level, &op.quota, None), &received);
     }
 
     fn denied_by_redis(op: &Op) -> LastSeen {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     bucket::{Level, Micros, Op, Quota, Skew, Timestamp},
     error::Fault,
-    store::{Answer, BucketId, BucketKey, Digest, Heard, Name, Snapshot, Table},
+    store::{Answer, BucketId, BucketKey, Digest, Name, Received, Snapshot, Table},
     telemetry,
 };
 
@@ -144,22 +144,22 @@ impl Cache {
         id: BucketId,
         entry: (&Digest, &Name, &Op),
         answer: &Answer,
-        heard: &Heard,
+        received: &Received,
     ) -> Findings {
         if !self.knows_clock() {
-            self.note_clock(answer.level.at, heard);
+            self.note_clock(answer.level.at, received);
         }
-        let era = self.era(heard.connection);
+        let era = self.era(received.connection);
         let findings =
-            self.edit(id, heard.at, |bucket| bucket.note_answer(entry, answer, heard, era));
+            self.edit(id, received.at, |bucket| bucket.note_answer(entry, answer, received, era));
         if findings.is_lost {
-            self.note_loss(heard.at);
+            self.note_loss(received.at);
         }
         findings
     }
 
-    pub(crate) fn note_clock(&self, time: Timestamp, heard: &Heard) {
-        self.skew.store(heard.skew(time, self.skew()).0, Relaxed);
+    pub(crate) fn note_clock(&self, time: Timestamp, received: &Received) {
+        self.skew.store(received.skew(time, self.skew()).0, Relaxed);
         self.knows_clock.store(true, Relaxed);
     }
 

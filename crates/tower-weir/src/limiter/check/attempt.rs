@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{input::Check, outcome::Outcome};
 use crate::{
     Source,
-    limiter::{outbox::unanswered::Unanswered, permits::place::Place},
+    limiter::{outbox::unanswered::Unanswered, places::place::Place},
     store::{BucketId, ClientId, Reply},
 };
 

@@ -17,7 +17,7 @@ use crate::{
     bucket::Micros,
     limiter::{
         bucket::Bucket,
-        permits::{ceiling::Ending, place::Place},
+        places::{ceiling::Ending, place::Place},
         usage::{bill::Bill, estimates::Taken, meter::Meter},
     },
     telemetry::OutcomeLabel,

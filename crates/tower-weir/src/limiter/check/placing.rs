@@ -1,4 +1,4 @@
-//! The steps of an attempt on a place, where they differ from those of an attempt on tokens.
+//! Checking a concurrent limit: the steps that differ from those of a rate.
 //!
 //! Each is a group of its own, and the cache knows nothing of it.
 
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Source,
     bucket::{Level, Timestamp},
-    limiter::{core::Core, permits::place::Place},
+    limiter::{core::Core, places::place::Place},
     store::Digest,
 };
 

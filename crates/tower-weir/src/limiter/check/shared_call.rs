@@ -110,7 +110,7 @@ pub(super) fn start(
         final_result: SetOnce::new(),
     });
     // A task of its own, since any of the requests may be dropped.
-    store.spawn(Messenger(call.clone()).pass_on(ticket).boxed());
+    store.spawn(ResultSender(call.clone()).pass_on(ticket).boxed());
     if let Some((runtime, watchdog)) = runtime.zip(watchdog) {
         runtime.spawn(call.clone().watch(watchdog));
     }
@@ -157,26 +157,26 @@ impl SharedCall {
 
     /// Whatever has been said already stands.
     fn lose(&self, error: &StoreError) {
-        for word in [&self.first_result, &self.final_result] {
-            let _ = word.set(SharedResult::Lost(error.clone()));
+        for result in [&self.first_result, &self.final_result] {
+            let _ = result.set(SharedResult::Lost(error.clone()));
         }
     }
 }
 
 /// Tells a shared call what became of its call. If it is dropped first, the call is lost.
-struct Messenger(Arc<SharedCall>);
+struct ResultSender(Arc<SharedCall>);
 
-impl Messenger {
+impl ResultSender {
     async fn pass_on(self, ticket: Ticket<Reply>) {
-        let (first, late) = self.word(ticket.await);
+        let (first, late) = self.result_of(ticket.await);
         let _ = self.0.first_result.set(first);
         if let Some(late) = late {
-            let (last, _) = self.word(late.await.final_word().await);
+            let (last, _) = self.result_of(late.await.final_delivery().await);
             let _ = self.0.final_result.set(last);
         }
     }
 
-    fn word(&self, delivery: Delivery<Reply>) -> (SharedResult, Option<Ticket<Reply>>) {
+    fn result_of(&self, delivery: Delivery<Reply>) -> (SharedResult, Option<Ticket<Reply>>) {
         match delivery {
             Delivery::Answered(Reply { admitted, levels, .. }) => {
                 let Op { quota, cost, .. } = self.0.op;
@@ -194,7 +194,7 @@ impl Messenger {
     }
 }
 
-impl Drop for Messenger {
+impl Drop for ResultSender {
     fn drop(&mut self) {
         if matches!(self.0.first_result.get(), None | Some(SharedResult::Late(_))) {
             self.0.lose(&StoreError::new(Fault::Connection, "the Redis task has ended"));
@@ -219,12 +219,13 @@ impl Caller {
 
     /// Waits for the call. If it is dropped, it can be called again.
     pub(super) async fn delivery(&self, redis: &Arc<RedisBackend>) -> Delivery<Reply> {
-        let word = self.call.first_result.wait().await;
-        let SharedResult::Late(error) = word else { return self.own_part(word) };
-        let (stub, ticket) = Ticket::new();
+        let result = self.call.first_result.wait().await;
+        let SharedResult::Late(error) = result else { return self.own_part(result) };
+        let (responder, ticket) = Ticket::new();
         let caller = Self { call: self.call.clone(), ahead: self.ahead };
-        let follow =
-            async move { stub.deliver(caller.own_part(caller.call.final_result.wait().await)) };
+        let follow = async move {
+            responder.deliver(caller.own_part(caller.call.final_result.wait().await))
+        };
         redis.store().spawn(follow.boxed());
         Delivery::Late(error.clone(), ticket)
     }
@@ -245,8 +246,8 @@ impl Caller {
     }
 
     /// What a call of its own would have been told.
-    fn own_part(&self, word: &SharedResult) -> Delivery<Reply> {
-        match word {
+    fn own_part(&self, result: &SharedResult) -> Delivery<Reply> {
+        match result {
             SharedResult::Answered(first, room) => {
                 let (level, admitted) = self.share_of(*first, *room);
                 Delivery::Answered(Reply { admitted, levels: smallvec![level], ceiling: 0 })

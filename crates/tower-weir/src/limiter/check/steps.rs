@@ -106,7 +106,7 @@ impl Work {
 
     /// Puts the counts right for a request that nobody waits for any more.
     ///
-    /// Calls that have left are heard out. If Redis admitted them all, they stand:
+    /// Calls that have left are waited for. If Redis admitted them all, they stand:
     /// a client that hangs up gets no free use of a shared bucket. One that had to wait pays nothing.
     pub(super) async fn abandon(mut self, core: &Core) {
         if let Some(redis) = core.backend.redis() {

@@ -215,7 +215,7 @@ struct WritesInFlight {
 impl WritesInFlight {
     async fn follow(mut self) {
         while let Some((_, ticket)) = self.writes.front_mut() {
-            let delivery = ticket.await.final_word().await;
+            let delivery = ticket.await.final_delivery().await;
             let Some((mut write, _)) = self.writes.pop_front() else { return };
             let may_have_run = !matches!(delivery, Delivery::NotRun(_));
             if let Err(error) = delivery.in_time().and_then(|_| self.acknowledge_usage(&mut write))

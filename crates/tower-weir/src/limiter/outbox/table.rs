@@ -22,7 +22,7 @@ use crate::{
     error::Fault,
     limiter::cache::table::Cache,
     store::{
-        Answer, BucketId, BucketKey, Digest, Group, Heard, Numbered, Observer, Snapshot, Table,
+        Answer, BucketId, BucketKey, Digest, Group, Numbered, Observer, Received, Snapshot, Table,
         usage::Addition,
     },
     telemetry,
@@ -50,7 +50,7 @@ pub(super) enum Occasion {
     Backlog,
     /// A check is about to be sent, and is to find them applied.
     Check,
-    /// The same for an operator's call, or a last word. That waits for no earlier write.
+    /// The same for an operator's call, or for the last writes at exit. That waits for no earlier write.
     Command,
 }
 
@@ -337,35 +337,36 @@ impl Outbox {
         pending: &mut Pending,
         numbers: &[Numbered],
         answers: &[Answer],
-        heard: &Heard,
+        received: &Received,
     ) {
         if answers.iter().any(|answer| answer.is_past_deadline) {
             // The deadline may have come from a wrong guess at Redis's clock.
-            self.cache.note_clock(answers[0].level.at, heard);
+            self.cache.note_clock(answers[0].level.at, received);
         }
-        if pending.acknowledge(numbers, answers, heard.at) > 0 {
+        if pending.acknowledge(numbers, answers, received.at) > 0 {
             telemetry::redis_error(Fault::Timeout);
             tracing::warn!(
                 "a write's reply was lost, and Redis was away too long to tell if it ran"
             );
         }
         // What has gathered behind the write came due meanwhile, or did not fit into it.
-        let is_queued = pending.due > heard.at && pending.due != Timestamp::NEVER;
+        let is_queued = pending.due > received.at && pending.due != Timestamp::NEVER;
         if pending.writes_in_flight() == 0 && pending.changes().next().is_some() && !is_queued {
             pending.due = Timestamp::NEVER;
-            self.schedule(id, pending, Urgency::Now, heard.at);
+            self.schedule(id, pending, Urgency::Now, received.at);
         }
     }
 }
 
 impl Observer for Outbox {
-    fn observe(&self, group: &Group, answers: &[Answer], heard: &Heard) -> bool {
+    fn observe(&self, group: &Group, answers: &[Answer], received: &Received) -> bool {
         let Some(client) = group.client else { return false };
         let (mut is_wrongly_admitted, mut is_lost, mut doubts) = (false, false, Vec::new());
         let mut update_cache = || {
             for ((name, op), answer) in group.entries.iter().zip(answers) {
                 let id = client.bucket(name);
-                let findings = self.cache.note_answer(id, (&group.digest, name, op), answer, heard);
+                let findings =
+                    self.cache.note_answer(id, (&group.digest, name, op), answer, received);
                 is_wrongly_admitted |= findings.is_wrongly_admitted;
                 is_lost |= findings.is_lost;
                 if !findings.snapshots.is_empty() {
@@ -380,32 +381,32 @@ impl Observer for Outbox {
             None => update_cache(),
             Some(numbers) => {
                 let id = client.bucket(&group.entries[0].0);
-                self.buckets.with(id, heard.at, |shard| {
+                self.buckets.with(id, received.at, |shard| {
                     update_cache();
                     shard.edit_existing(id, |pending| {
-                        self.acknowledge(id, pending, numbers, answers, heard)
+                        self.acknowledge(id, pending, numbers, answers, received)
                     });
                 });
             }
         }
         for (key, snapshots) in doubts {
-            self.restore(&key, snapshots, heard.at);
+            self.restore(&key, snapshots, received.at);
             // A refund that found its tokens lost follows them.
             for ((_, op), answer) in group.entries.iter().zip(answers).filter(|_| is_lost) {
                 let is_refund = matches!(op.action, Action::Refund { .. });
                 if is_refund && answer.admitted > 0 && answer.level.used == 0 {
-                    self.refund(&key, Refund::new(*op, 1), None, heard.at);
+                    self.refund(&key, Refund::new(*op, 1), None, received.at);
                 }
             }
         }
         is_wrongly_admitted && group.numbers.is_none()
     }
 
-    fn observe_clock(&self, time: Timestamp, heard: &Heard) {
-        self.cache.note_clock(time, heard);
+    fn observe_clock(&self, time: Timestamp, received: &Received) {
+        self.cache.note_clock(time, received);
     }
 
-    fn observe_loss(&self, heard: &Heard) {
-        self.cache.note_loss(heard.at);
+    fn observe_loss(&self, received: &Received) {
+        self.cache.note_loss(received.at);
     }
 }

@@ -46,14 +46,14 @@ impl Unanswered {
             | Delivery::Lost(ref error)
             | Delivery::Late(ref error, _) => error.clone(),
         };
-        let word = delivery.final_word().map(Arc::new).boxed().shared();
+        let last = delivery.final_delivery().map(Arc::new).boxed().shared();
         let of_entry = |entry| {
-            let ending = move |word: Arc<Delivery<Reply>>| match &*word {
+            let ending = move |last: Arc<Delivery<Reply>>| match &*last {
                 Delivery::Answered(reply) if reply.admitted => Ending::Took(reply.levels[entry]),
                 Delivery::Answered(_) | Delivery::NotRun(_) => Ending::TookNothing,
                 Delivery::Lost(_) | Delivery::Late(..) => Ending::Lost(left),
             };
-            Self(Some(word.clone().map(ending).boxed()))
+            Self(Some(last.clone().map(ending).boxed()))
         };
         Err((error, (0..entries).map(of_entry).collect()))
     }

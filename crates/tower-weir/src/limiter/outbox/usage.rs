@@ -17,7 +17,7 @@ use crate::{
     error::Fault,
     limiter::usage::alert::{self, AlertHook},
     store::{
-        Answer, BucketId, Digest, Heard, Name, Numbered,
+        Answer, BucketId, Digest, Name, Numbered, Received,
         scripts::usage::Written,
         usage::{Addition, MOST_MODELS, OTHER_MODELS, PAGES, Sum},
     },
@@ -80,14 +80,14 @@ impl Outbox {
             marks: None,
             is_past_deadline: written.is_late,
         };
-        let heard =
-            Heard { at: now, round_trip: Micros::SECOND, asked: 1, in_time: 0, connection: 0 };
+        let received =
+            Received { at: now, round_trip: Micros::SECOND, asked: 1, in_time: 0, connection: 0 };
         let acknowledge = |pending: &mut Pending| {
             let change = pending
                 .usage_under(numbered.number)
                 .filter(|_| !written.crossings.is_empty())
                 .cloned();
-            self.acknowledge(id, pending, std::slice::from_ref(numbered), &[answer], &heard);
+            self.acknowledge(id, pending, std::slice::from_ref(numbered), &[answer], &received);
             if pending.entries.len() > 1 {
                 self.schedule(id, pending, Urgency::Now, now);
             }

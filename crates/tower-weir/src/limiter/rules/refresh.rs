@@ -213,7 +213,7 @@ async fn read_pages(
     Ok(())
 }
 
-/// With when it was asked for and heard.
+/// With when it was asked for and received.
 async fn ask(
     book: &Rulebook,
     redis: &RedisBackend,

@@ -168,16 +168,16 @@ impl Rulebook {
         Ok(replaced.and_then(|kept| FleetRule::of(&kept.rule, now)))
     }
 
-    /// Takes in rules that Redis had at its `time`, for a call that was `asked` and `heard` then.
+    /// Takes in rules that Redis had at its `time`, for a call that was `asked` and `received` then.
     pub(super) fn merge(
         &self,
         rules: impl IntoIterator<Item = Rule>,
         time: Timestamp,
-        (asked, heard): (Timestamp, Timestamp),
+        (asked, received): (Timestamp, Timestamp),
     ) {
         let mut copy = self.copy.write();
         // A late reply would lengthen the rules, so a guess that it allows is kept.
-        let (least, most) = (Skew::between(time, heard), Skew::between(time, asked));
+        let (least, most) = (Skew::between(time, received), Skew::between(time, asked));
         copy.skew = Some(copy.skew.map_or(least, |skew| skew.clamp(least, most.max(least))));
         rules.into_iter().for_each(|rule| self.add(&mut copy, rule));
     }

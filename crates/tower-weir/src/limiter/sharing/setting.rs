@@ -6,7 +6,7 @@ use super::terms::{ClassLabel, Terms};
 use crate::{
     Check, Identity,
     bucket::{Micros, Turn},
-    limiter::permits::ceiling::Target,
+    limiter::places::ceiling::Target,
     store::Keys,
 };
 

@@ -1,9 +1,9 @@
-//! What few checks have: the terms on which they share their bucket.
+//! A check's fair share, priority, weight and latency target. Few checks have any.
 
 use std::sync::Arc;
 
 use crate::{
-    Identity, bucket::Turn, limiter::permits::ceiling::Target, telemetry::DecisionCounters,
+    Identity, bucket::Turn, limiter::places::ceiling::Target, telemetry::DecisionCounters,
 };
 
 #[derive(Clone, Default)]

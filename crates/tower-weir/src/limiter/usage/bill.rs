@@ -1,4 +1,4 @@
-//! What one admitted request comes to, and adding that to its client's usage.
+//! One admitted request's cost, and adding that to its client's usage.
 //!
 //! A request's decision and its reservations share one bill. It is recorded when a reservation
 //! settles, at a `flush`, and when the last of them is dropped, each time by the difference.

@@ -1,4 +1,4 @@
-//! What one request has come to.
+//! One request's final cost.
 
 use std::{fmt, sync::Arc};
 

@@ -5,11 +5,11 @@
 //! of them is short then, it moves to that one's queue. So it can leave at any moment, at no cost.
 //!
 //! The `waiter` is that loop, and `patience` says what is worth waiting for. A request's `standing`
-//! orders a queue, and its `seat` in one knows when to try. The `room` bounds all the waiters.
+//! orders a queue, and `queued` says when the first in one tries. The `room` bounds all the waiters.
 
 mod patience;
 pub(super) mod queue;
+mod queued;
 pub(super) mod room;
-mod seat;
 pub(super) mod standing;
 pub(crate) mod waiter;

@@ -42,8 +42,8 @@ pub(crate) struct Standing {
 pub(crate) struct Queues {
     /// How many queues there are for each part of the buckets, so that most checks need no lock.
     hints: [AtomicU32; HINTS],
-    /// The same of the seats for each part of the limits, so that one limit's waiters slow no other.
-    seats: [AtomicU32; HINTS],
+    /// The same of the waiters for each part of the limits, so that one limit's waiters slow no other.
+    waiters: [AtomicU32; HINTS],
     all: Mutex<HashMap<BucketId, Queue, Prehashed>>,
 }
 
@@ -89,19 +89,19 @@ impl Queues {
     pub(crate) fn new() -> Self {
         Self {
             hints: [const { AtomicU32::new(0) }; HINTS],
-            seats: [const { AtomicU32::new(0) }; HINTS],
+            waiters: [const { AtomicU32::new(0) }; HINTS],
             all: Mutex::default(),
         }
     }
 
     #[inline]
     pub(crate) fn may_have(&self, limit: &Name, id: BucketId) -> bool {
-        self.seats_of(limit).load(Relaxed) > 0 && self.hint(id).load(Relaxed) > 0
+        self.waiters_of(limit).load(Relaxed) > 0 && self.hint(id).load(Relaxed) > 0
     }
 
     #[inline]
-    pub(super) fn seats_of(&self, limit: &Name) -> &AtomicU32 {
-        &self.seats[limit.stored_hash() as usize % HINTS]
+    pub(super) fn waiters_of(&self, limit: &Name) -> &AtomicU32 {
+        &self.waiters[limit.stored_hash() as usize % HINTS]
     }
 
     /// The tokens that a check must leave for those that are waiting.

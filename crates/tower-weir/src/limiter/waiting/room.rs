@@ -1,7 +1,7 @@
 //! The bound on requests that wait, shared fairly.
 //!
 //! While there is room anyone may have it. Once it is full, a newcomer takes the
-//! seat of the newest request of the client that has the most, unless that would
+//! room of the newest request of the client that has the most, unless that would
 //! only make the newcomer's client the one with the most.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,14 +13,14 @@ use crate::store::{ClientId, Prehashed};
 
 pub(crate) struct WaitingRoom {
     capacity: usize,
-    seats: Mutex<Seats>,
+    waiters: Mutex<Waiters>,
 }
 
 #[derive(Default)]
-struct Seats {
+struct Waiters {
     /// By order of arrival. Dropping a sender turns its request out.
     by_client: HashMap<ClientId, BTreeMap<u64, oneshot::Sender<()>>, Prehashed>,
-    /// Each client with its number of seats.
+    /// Each client with its number of waiters.
     ranking: BTreeSet<(usize, ClientId)>,
     arrivals: u64,
     taken: usize,
@@ -37,30 +37,30 @@ pub(super) struct Pass<'a> {
 
 impl WaitingRoom {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, seats: Mutex::default() }
+        Self { capacity, waiters: Mutex::default() }
     }
 
     /// Turns every waiter out, and lets in no more.
     pub(crate) fn close(&self) {
-        *self.seats.lock() = Seats { is_closed: true, ..Seats::default() };
+        *self.waiters.lock() = Waiters { is_closed: true, ..Waiters::default() };
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.seats.lock().is_closed
+        self.waiters.lock().is_closed
     }
 
     pub(super) fn enter(&self, client: ClientId) -> Option<Pass<'_>> {
-        let mut seats = Some(self.seats.lock()).filter(|seats| !seats.is_closed)?;
-        if seats.taken >= self.capacity {
-            let heaviest = seats.displaced_by(client)?;
-            seats.change(heaviest, BTreeMap::pop_last);
+        let mut waiters = Some(self.waiters.lock()).filter(|waiters| !waiters.is_closed)?;
+        if waiters.taken >= self.capacity {
+            let heaviest = waiters.displaced_by(client)?;
+            waiters.change(heaviest, BTreeMap::pop_last);
         } else {
-            seats.taken += 1;
+            waiters.taken += 1;
         }
-        seats.arrivals += 1;
-        let number = seats.arrivals;
+        waiters.arrivals += 1;
+        let number = waiters.arrivals;
         let (sender, turned_out) = oneshot::channel();
-        seats.change(client, |own| own.insert(number, sender));
+        waiters.change(client, |own| own.insert(number, sender));
         Some(Pass { room: self, client, number, turned_out })
     }
 }
@@ -77,8 +77,8 @@ impl Pass<'_> {
     }
 }
 
-impl Seats {
-    /// The client that is to give up a seat to `newcomer`.
+impl Waiters {
+    /// The client that is to make room for `newcomer`.
     fn displaced_by(&self, newcomer: ClientId) -> Option<ClientId> {
         let own = self.by_client.get(&newcomer).map_or(0, BTreeMap::len);
         let (most, heaviest) = self.ranking.last()?;
@@ -104,8 +104,8 @@ impl Seats {
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        let mut seats = self.room.seats.lock();
-        let was_seated = seats.change(self.client, |own| own.remove(&self.number)).is_some();
-        seats.taken -= usize::from(was_seated);
+        let mut waiters = self.room.waiters.lock();
+        let was_waiting = waiters.change(self.client, |own| own.remove(&self.number)).is_some();
+        waiters.taken -= usize::from(was_waiting);
     }
 }

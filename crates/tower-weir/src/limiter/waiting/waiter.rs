@@ -6,8 +6,8 @@ use tokio::time::sleep;
 
 use super::{
     patience,
+    queued::{Call, QueuedRequest},
     room::Pass,
-    seat::{Call, Seat},
     standing,
 };
 use crate::{
@@ -32,7 +32,7 @@ const BETWEEN_LOOKS_AT_RULES: Micros = Micros::MILLISECOND.times(500);
 /// A request from its first denial on.
 struct Waiter<'a> {
     core: &'a Arc<Core>,
-    seat: Option<Seat<'a>>,
+    queued: Option<QueuedRequest<'a>>,
     pass: Pass<'a>,
     started: Timestamp,
     /// When it first asked from a queue, on the store's clock. Claims go by this and not by its arrival,
@@ -95,26 +95,34 @@ impl<'a> Waiter<'a> {
         now: Timestamp,
     ) -> Option<Self> {
         let pass = core.waiting_room.enter(standing::of(core, attempts, index).client)?;
-        Some(Self { core, seat: None, pass, started: now, since: None, _counted: Waiting::start() })
+        Some(Self {
+            core,
+            queued: None,
+            pass,
+            started: now,
+            since: None,
+            _counted: Waiting::start(),
+        })
     }
 
     /// Goes into the queue of the attempt with this `index`, or back into it.
     fn sit(&mut self, attempts: &[Attempt], index: usize, now: Timestamp) {
         let (attempt, number) = (&attempts[index], self.pass.number());
-        self.seat.take_if(|seat| seat.bucket() != attempt.id());
-        let new =
-            || Seat::new(self.core, attempt, standing::of(self.core, attempts, index), number);
-        self.seat.get_or_insert_with(new).sit(attempt, now);
+        self.queued.take_if(|queued| queued.bucket() != attempt.id());
+        let new = || {
+            QueuedRequest::new(self.core, attempt, standing::of(self.core, attempts, index), number)
+        };
+        self.queued.get_or_insert_with(new).sit(attempt, now);
     }
 
     /// Waits for the check with this `index`, and readies all for the next try.
     /// Says whether it must leave after that try, whichever limit is short.
     async fn wait(&mut self, checks: &mut [Check], index: usize) -> bool {
-        let Some(seat) = &mut self.seat else { return true };
+        let Some(queued) = &mut self.queued else { return true };
         let call = tokio::select! {
             biased;
             () = self.pass.turned_out() => None,
-            call = seat.wait(self.started + checks[index].max_wait) => Some(call),
+            call = queued.wait(self.started + checks[index].max_wait) => Some(call),
             () = until_blocked(self.core, checks) => None,
         };
         let now = self.core.backend.skew().to_theirs(self.core.clock.now());
@@ -129,7 +137,7 @@ impl<'a> Waiter<'a> {
             }
         }
         let Some(Call::Ask(early)) = call else {
-            self.seat = None;
+            self.queued = None;
             if call.is_some() {
                 // If this limit fits after all, another may still be waited for.
                 checks[index].max_wait = Micros::ZERO;
@@ -143,11 +151,13 @@ impl<'a> Waiter<'a> {
 
     /// Leaves the queue, and sits out the time by which the tokens were taken early.
     async fn end(mut self, attempts: &mut [Attempt], now: Timestamp) {
-        let Some(mut seat) = self.seat.take() else { return };
-        let Some(attempt) = attempts.iter_mut().find(|it| it.id() == seat.bucket()) else { return };
+        let Some(mut queued) = self.queued.take() else { return };
+        let Some(attempt) = attempts.iter_mut().find(|it| it.id() == queued.bucket()) else {
+            return;
+        };
         let Some(&outcome) = attempt.outcome() else { return };
-        seat.note_served(&outcome, now);
-        drop(seat);
+        queued.note_served(&outcome, now);
+        drop(queued);
         let quota = attempt.check.op_on_share(outcome.share).quota;
         let early = attempt.check.turn().map_or(Micros::ZERO, |turn| turn.early());
         let rest = outcome.level.time_to_refill(&quota, quota.burst).min(early);

@@ -14,7 +14,9 @@ use super::{
 use crate::{
     Identity, Quota,
     bucket::{MAX_DEBT, Micros, Timestamp},
-    policy::{OnMissing, Policy, plans::PlanSource, request::Request, rule::Rule},
+    policy::{
+        OnMissing, Policy, compiled_limit::CompiledLimit, plans::PlanSource, request::Request,
+    },
     store::scripts::bans::Ban,
 };
 
@@ -69,27 +71,32 @@ impl Asked {
 impl Replay {
     /// With every bucket full.
     pub fn new(policy: Policy) -> Self {
-        let replayed = |rule: &Rule| Replayed {
+        let replayed = |compiled: &CompiledLimit| Replayed {
             accounts: Accounts::new(),
-            key_needs: rule.limit.key.needs(),
-            ban: rule.limit.ban.filter(|_| !rule.limit.shadow).map(|(after, within, length)| Ban {
-                after,
-                within: Micros::of(within),
-                length: Micros::of(length),
-            }),
-            finding: Finding::new(&rule.limit, rule.is_shared_out()),
+            key_needs: compiled.limit.key.needs(),
+            ban: compiled.limit.ban.filter(|_| !compiled.limit.shadow).map(
+                |(after, within, length)| Ban {
+                    after,
+                    within: Micros::of(within),
+                    length: Micros::of(length),
+                },
+            ),
+            finding: Finding::new(&compiled.limit, compiled.is_shared_out()),
         };
-        let limits = policy.0.rules.iter().map(replayed).collect();
+        let limits = policy.0.limits.iter().map(replayed).collect();
         Self { policy, limits, quotas: IndexSet::new(), started: None, now: Timestamp(0) }
     }
 
     /// All that some limit reads of a request. A record need not have more.
     pub fn needs(&self) -> Vec<Need> {
-        let of_rule = |rule: &Rule| {
-            let of_scope = rule.conditions.iter().filter_map(|condition| condition.need());
-            of_scope.chain(rule.limit.key.needs()).chain(plan_need(rule)).collect::<Vec<_>>()
+        let of_limit = |compiled: &CompiledLimit| {
+            let of_scope = compiled.conditions.iter().filter_map(|condition| condition.need());
+            of_scope
+                .chain(compiled.limit.key.needs())
+                .chain(plan_need(compiled))
+                .collect::<Vec<_>>()
         };
-        self.policy.0.rules.iter().flat_map(of_rule).collect()
+        self.policy.0.limits.iter().flat_map(of_limit).collect()
     }
 
     /// Finds the buckets of a `request` that was made from `record`, and was answered with `status`.
@@ -100,31 +107,31 @@ impl Replay {
         status: Option<StatusCode>,
         record: &impl Record,
     ) -> Asked {
-        let rules = &self.policy.0;
-        let address = rules.resolver.client(request).filter(|_| record.has(&Need::Address));
-        let request = rules.request(request, address);
-        let is_refused = address.is_some() && rules.keep_out_blocked(&request).is_err();
+        let policy = &self.policy.0;
+        let address = policy.resolver.client(request).filter(|_| record.has(&Need::Address));
+        let request = policy.request(request, address);
+        let is_refused = address.is_some() && policy.keep_out_blocked(&request).is_err();
         let mut asked = Asked { is_refused, ..Asked::default() };
-        if asked.is_refused || rules.exemption(&request).is_some() {
+        if asked.is_refused || policy.exemption(&request).is_some() {
             return asked;
         }
         let may_be_listed =
-            address.is_none() && !(rules.blocked.is_empty() && rules.exempt_ips.is_empty());
-        for (index, (rule, limit)) in rules.rules.iter().zip(&mut self.limits).enumerate() {
-            let found = limit.find(rule, &request, record);
+            address.is_none() && !(policy.blocked.is_empty() && policy.exempt_ips.is_empty());
+        for (index, (compiled, limit)) in policy.limits.iter().zip(&mut self.limits).enumerate() {
+            let found = limit.find(compiled, &request, record);
             match found.and_then(|found| {
                 if may_be_listed { Err(Apart::Lacks(Need::Address)) } else { Ok(found) }
             }) {
                 Ok((client, quota)) => asked.takes.push(Take {
-                    cost: rule.cost(&request).min(MAX_DEBT),
+                    cost: compiled.cost(&request).min(MAX_DEBT),
                     client,
-                    quota: if quota == rule.limit.quota {
+                    quota: if quota == compiled.limit.quota {
                         u32::MAX
                     } else {
                         self.quotas.insert_full(quota).0 as u32
                     },
                     limit: index as u16,
-                    is_refunded: rule
+                    is_refunded: compiled
                         .limit
                         .refund_on
                         .as_ref()
@@ -135,7 +142,7 @@ impl Replay {
                     limit.finding.unjudged += 1;
                     limit.finding.lacking.get_or_insert(need);
                 }
-                Err(Apart::Refused) if !rule.limit.shadow => {
+                Err(Apart::Refused) if !compiled.limit.shadow => {
                     return Asked { is_refused: true, ..Asked::default() };
                 }
                 Err(Apart::NotCovered | Apart::Refused) => {}
@@ -155,10 +162,10 @@ impl Replay {
     /// counts as the last. `each` is told the index of each limit that allows or denies it.
     pub fn decide(&mut self, asked: &Asked, time: Duration, mut each: impl FnMut(usize, bool)) {
         self.now = self.now.max(Timestamp(0) + Micros::of(time));
-        let (now, rules) = (self.now, &self.policy.0.rules);
+        let (now, limits) = (self.now, &self.policy.0.limits);
         let started = *self.started.get_or_insert(now);
         let terms = |take: &Take| {
-            let limit = &rules[usize::from(take.limit)].limit;
+            let limit = &limits[usize::from(take.limit)].limit;
             (limit, self.quotas.get_index(take.quota as usize).copied().unwrap_or(limit.quota))
         };
         let fits = |take: &Take| {
@@ -212,30 +219,30 @@ impl Replayed {
     /// The number of the client's account, and its quota.
     fn find(
         &mut self,
-        rule: &Rule,
+        compiled: &CompiledLimit,
         request: &Request<'_>,
         record: &impl Record,
     ) -> Result<(u32, Quota), Apart> {
         let mut lacking = None;
-        for condition in &rule.conditions {
+        for condition in &compiled.conditions {
             match condition.need().filter(|need| !record.has(need)) {
                 Some(need) => _ = lacking.get_or_insert(need),
                 None if condition.holds(request).map_err(|_| Apart::Refused)? => {}
                 None => return Err(Apart::NotCovered),
             }
         }
-        if let Some(need) = lacking.or_else(|| cost_need(rule)) {
+        if let Some(need) = lacking.or_else(|| cost_need(compiled)) {
             return Err(Apart::Lacks(need));
         }
-        let (identity, label) = self.client(rule, request, record)?;
-        if let Some(need) = plan_need(rule).filter(|need| !record.has(need))
-            && rule.standing_quota(&identity).is_none()
+        let (identity, label) = self.client(compiled, request, record)?;
+        if let Some(need) = plan_need(compiled).filter(|need| !record.has(need))
+            && compiled.standing_quota(&identity).is_none()
         {
             return Err(Apart::Lacks(need));
         }
-        let (quota, _) = rule.quota(&identity, request).map_err(|_| Apart::Refused)?;
+        let (quota, _) = compiled.quota(&identity, request).map_err(|_| Apart::Refused)?;
         let of_the_key =
-            || identity.address().is_none().then(|| rule.shown_client(request)).flatten();
+            || identity.address().is_none().then(|| compiled.shown_client(request)).flatten();
         let number =
             self.accounts.number(identity, || label.map(str::to_owned).or_else(of_the_key));
         let number = number.ok_or(Apart::Lacks(Need::Room))?;
@@ -244,15 +251,15 @@ impl Replayed {
 
     fn client<'a>(
         &self,
-        rule: &Rule,
+        compiled: &CompiledLimit,
         request: &Request<'_>,
         record: &'a impl Record,
     ) -> Result<(Identity, Option<&'a str>), Apart> {
-        let found = match record.client(&rule.key_name) {
+        let found = match record.client(&compiled.key_name) {
             Some(Client::Is(identity, label)) => Some((identity, label)),
             Some(Client::Missing) => None,
             None => match (
-                rule.limit.key.identify(request),
+                compiled.limit.key.identify(request),
                 self.key_needs.iter().find(|need| !record.has(need)),
             ) {
                 // One of the headers of `api-key` is enough, if the key is in it.
@@ -262,7 +269,7 @@ impl Replayed {
                 (Err(_), None) => return Err(Apart::Refused),
             },
         };
-        match (found, rule.limit.on_missing, record.client("ip")) {
+        match (found, compiled.limit.on_missing, record.client("ip")) {
             (Some(found), ..) => Ok(found),
             (None, OnMissing::Skip, _) => Err(Apart::NotCovered),
             (None, OnMissing::Reject, _) => Err(Apart::Refused),
@@ -274,13 +281,13 @@ impl Replayed {
     }
 }
 
-fn cost_need(rule: &Rule) -> Option<Need> {
-    let is_settled = rule.limit.meter.is_some() || rule.limit.settle_from.is_some();
-    rule.limit.quota.is_concurrent().then_some(Need::Place).or(is_settled.then_some(Need::Cost))
+fn cost_need(compiled: &CompiledLimit) -> Option<Need> {
+    let is_settled = compiled.limit.meter.is_some() || compiled.limit.settle_from.is_some();
+    compiled.limit.quota.is_concurrent().then_some(Need::Place).or(is_settled.then_some(Need::Cost))
 }
 
-fn plan_need(rule: &Rule) -> Option<Need> {
-    Some(match rule.plans.as_ref()?.source.as_ref()? {
+fn plan_need(compiled: &CompiledLimit) -> Option<Need> {
+    Some(match compiled.plans.as_ref()?.source.as_ref()? {
         PlanSource::Header(name) => Need::Header(name.clone()),
         PlanSource::Claim(_) => Need::Claims,
     })

@@ -19,7 +19,7 @@ use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Timestamp},
     error::Fault,
-    store::{Answer, Clock, Heard, Keys, Name, Observer, Reply},
+    store::{Answer, Clock, Keys, Name, Observer, Received, Reply},
     telemetry,
 };
 
@@ -114,7 +114,7 @@ impl Protocol for BucketProtocol {
         arrival: Arrival<'_>,
         dialect: &mut Dialect,
     ) -> Vec<(usize, Refusal)> {
-        let (heard_at, round_trip) = (self.clock.now(), Micros::of(arrival.round_trip));
+        let (received_at, round_trip) = (self.clock.now(), Micros::of(arrival.round_trip));
         let mut refused = Vec::new();
         let mut values = arrival.values.iter();
         for run in &runs {
@@ -165,7 +165,7 @@ impl Protocol for BucketProtocol {
                     fold,
                     jobs,
                     &answers,
-                    &Heard { at: heard_at, round_trip, asked, in_time, connection },
+                    &Received { at: received_at, round_trip, asked, in_time, connection },
                 );
                 answer(fold, jobs, &answers);
             }
@@ -194,15 +194,21 @@ impl BucketProtocol {
         }
     }
 
-    fn observe(&self, fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer], heard: &Heard) {
+    fn observe(
+        &self,
+        fold: &Fold,
+        jobs: &mut [Job<Request>],
+        answers: &[Answer],
+        received: &Received,
+    ) {
         let group = &fold.leader(jobs).call.group;
         if group.client.is_none() {
             if self.probe.shows_a_loss(group, &answers[0]) {
-                self.observer.observe_loss(heard);
+                self.observer.observe_loss(received);
             }
-            return self.observer.observe_clock(answers[0].level.at, heard);
+            return self.observer.observe_clock(answers[0].level.at, received);
         }
-        if self.observer.observe(group, answers, heard) {
+        if self.observer.observe(group, answers, received) {
             // As a late answer does, this sends them to the fallback, and has their takes undone.
             let error =
                 StoreError::new(Fault::DataLost, "Redis has lost a count, which is being restored");

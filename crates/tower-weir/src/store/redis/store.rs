@@ -64,7 +64,7 @@ impl RedisStore {
         self.transport.reach(|| self.keys.slot(digest))
     }
 
-    /// What [`Heard::connection`](crate::store::Heard) would be for a call that is made now.
+    /// What [`Received::connection`](crate::store::Received) would be for a call that is made now.
     #[inline]
     pub(crate) fn connection(&self, digest: &Digest) -> Option<u32> {
         self.transport.connection(|| self.keys.slot(digest))

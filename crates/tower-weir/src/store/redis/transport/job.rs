@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use crate::{
     StoreError,
-    store::{Delivery, Slot, Stub},
+    store::{Delivery, Responder, Slot},
 };
 
 /// Anything to ask of Redis whose keys share a slot.
@@ -16,9 +16,9 @@ pub(crate) trait Call: Send + Unpin + 'static {
 
 enum State<A> {
     /// Its caller is waiting.
-    Awaited(Stub<A>),
+    Awaited(Responder<A>),
     /// Its caller has moved on, and still wants to know how it ends.
-    Overdue(Stub<A>),
+    Overdue(Responder<A>),
     AnsweredInTime,
     /// The breaker is testing the node with it.
     Probing,
@@ -47,9 +47,9 @@ impl<C: Call> Job<C> {
         call: C,
         deadline: Duration,
         is_patient: bool,
-        stub: Stub<C::Answer>,
+        responder: Responder<C::Answer>,
     ) -> Self {
-        Self { is_patient, ..Self::in_state(call, deadline, State::Awaited(stub)) }
+        Self { is_patient, ..Self::in_state(call, deadline, State::Awaited(responder)) }
     }
 
     pub(super) fn probe(call: C, deadline: Duration) -> Self {
@@ -117,7 +117,7 @@ impl<C: Call> Job<C> {
     pub(crate) fn stop_waiting(&mut self, error: StoreError) {
         let state = mem::replace(&mut self.state, State::Over);
         self.state = match state {
-            State::Awaited(stub) => State::Overdue(stub.defer(error)),
+            State::Awaited(responder) => State::Overdue(responder.defer(error)),
             State::Probing => State::Over,
             other => other,
         };
@@ -125,8 +125,8 @@ impl<C: Call> Job<C> {
 
     fn end(&mut self, next: State<C::Answer>, delivery: Delivery<C::Answer>) {
         let state = mem::replace(&mut self.state, next);
-        if let State::Awaited(stub) | State::Overdue(stub) = state {
-            stub.deliver(delivery);
+        if let State::Awaited(responder) | State::Overdue(responder) = state {
+            responder.deliver(delivery);
         }
     }
 }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     StoreError,
     error::Fault,
-    store::{Board, Clock, SLOTS},
+    store::{Clock, HealthBoard, SLOTS},
     telemetry,
 };
 
@@ -34,7 +34,7 @@ const NO_PRIMARY: &str = "no-primary";
 pub(crate) struct Settings {
     pub(crate) connector: Connector,
     pub(crate) timeout: Duration,
-    pub(crate) board: Arc<Board>,
+    pub(crate) board: Arc<HealthBoard>,
     pub(crate) clock: Clock,
 }
 

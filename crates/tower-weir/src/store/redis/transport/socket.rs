@@ -1,4 +1,4 @@
-//! Keeping what a server says before it is asked.
+//! Keeping an error that a server sends before any command.
 //!
 //! A server that takes no more clients, or is in protected mode, says so at once and
 //! closes. redis-rs drops a reply that no command is waiting for, and the cause with it.

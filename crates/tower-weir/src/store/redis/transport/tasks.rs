@@ -157,8 +157,8 @@ impl<P: Protocol> Transport<P> {
 
     #[inline]
     fn job(&self, call: P::Call, deadline: Duration) -> (Job<P::Call>, Ticket<Answer<P>>) {
-        let (stub, ticket) = Ticket::new();
-        (Job::new(call, deadline, deadline > self.settings.timeout, stub), ticket)
+        let (responder, ticket) = Ticket::new();
+        (Job::new(call, deadline, deadline > self.settings.timeout, responder), ticket)
     }
 
     /// Calls `work` with running tasks, which are started on the current runtime if need be.

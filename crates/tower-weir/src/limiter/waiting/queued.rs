@@ -32,7 +32,7 @@ const SHORTEST_PAUSE: Micros = Micros::MILLISECOND;
 /// longer that none has come.
 const PAUSES_FOR_A_PLACE: (Micros, Micros) = (Micros::MILLISECOND.times(2), LOOKS_EVERY);
 
-pub(super) struct Seat<'a> {
+pub(super) struct QueuedRequest<'a> {
     core: &'a Core,
     /// As it was last tried, with the quota of any override.
     attempt: Attempt,
@@ -65,10 +65,10 @@ pub(super) enum Call {
     GiveUp,
 }
 
-impl<'a> Seat<'a> {
+impl<'a> QueuedRequest<'a> {
     /// For a request that this `attempt` has denied.
     pub(super) fn new(core: &'a Core, attempt: &Attempt, standing: Standing, number: u64) -> Self {
-        core.queues.seats_of(&attempt.check.bucket.name).fetch_add(1, Relaxed);
+        core.queues.waiters_of(&attempt.check.bucket.name).fetch_add(1, Relaxed);
         Self {
             core,
             attempt: Attempt::new(attempt.check.clone(), attempt.client),
@@ -232,7 +232,7 @@ impl<'a> Seat<'a> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for QueuedRequest<'_> {
     fn drop(&mut self) {
         // If this does not arrive, the claim runs out.
         if let Some((since, redis)) = self.claim.zip(self.core.backend.redis()) {
@@ -245,7 +245,7 @@ impl Drop for Seat<'_> {
         if self.state != State::Out {
             self.leave(|_| {});
         }
-        self.core.queues.seats_of(&self.attempt.check.bucket.name).fetch_sub(1, Relaxed);
+        self.core.queues.waiters_of(&self.attempt.check.bucket.name).fetch_sub(1, Relaxed);
     }
 }
 

@@ -5,25 +5,25 @@ use std::{fmt, sync::Arc};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use crate::{Limiter, Policy, limiter::BareName, policy::Rules};
+use crate::{Limiter, Policy, limiter::BareName, policy::CompiledPolicy};
 
-pub(super) struct Gate {
+pub(super) struct Shared {
     pub(super) limiter: Limiter,
-    pub(super) rules: ArcSwap<Rules>,
+    pub(super) policy: ArcSwap<CompiledPolicy>,
     /// The name of its limit, if it has ever been given only a quota.
     bare_name: Mutex<Option<BareName>>,
 }
 
-impl Gate {
+impl Shared {
     pub(super) fn new(limiter: Limiter, policy: Policy) -> Self {
         let mut bare_name = None;
-        let rules = ArcSwap::new(named(policy, &limiter, &mut bare_name));
-        Self { limiter, rules, bare_name: Mutex::new(bare_name) }
+        let policy = ArcSwap::new(named(policy, &limiter, &mut bare_name));
+        Self { limiter, policy, bare_name: Mutex::new(bare_name) }
     }
 
     pub(super) fn replace(&self, policy: Policy) {
         let mut bare_name = self.bare_name.lock();
-        self.rules.store(named(policy, &self.limiter, &mut bare_name));
+        self.policy.store(named(policy, &self.limiter, &mut bare_name));
     }
 }
 
@@ -41,7 +41,7 @@ fn announce(policy: &Policy, limiter: &Limiter) {
 }
 
 /// Gives a bare quota the name that it has on this limiter, and announces the result.
-fn named(policy: Policy, limiter: &Limiter, held: &mut Option<BareName>) -> Arc<Rules> {
+fn named(policy: Policy, limiter: &Limiter, held: &mut Option<BareName>) -> Arc<CompiledPolicy> {
     let policy = match policy.0.unnamed {
         Some(quota) => {
             let name = limiter.core.bare_quotas.name(quota, held.take());
@@ -53,11 +53,11 @@ fn named(policy: Policy, limiter: &Limiter, held: &mut Option<BareName>) -> Arc<
     policy.0
 }
 
-impl fmt::Debug for Gate {
+impl fmt::Debug for Shared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimitLayer")
             .field("limiter", &self.limiter)
-            .field("policy", &Policy(self.rules.load_full()))
+            .field("policy", &Policy(self.policy.load_full()))
             .finish()
     }
 }

@@ -1,4 +1,4 @@
-//! Timing the backend, for a request whose place adapts.
+//! Timing the backend, for a request under a limit that adapts.
 
 use parking_lot::Mutex;
 

@@ -113,7 +113,7 @@ impl Place {
                 if let Some((redis, lease)) = core.backend.redis().zip(self.sent.clone()) {
                     let (backend, holders) = (redis.clone(), core.records.holders.clone());
                     redis.in_background(async move {
-                        ticket.await.final_word().await;
+                        ticket.await.final_delivery().await;
                         leases::leave_if_gone(&backend, &holders, lease);
                     });
                 }

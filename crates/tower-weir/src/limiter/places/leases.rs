@@ -84,8 +84,8 @@ fn send(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, leases: Vec<Lease>, s
     let (backend, holders) = (redis.clone(), holders.clone());
     redis.in_background(async move {
         for (lease, ticket) in leases.into_iter().zip(tickets) {
-            let (word, holder) = (ticket.await.final_word().await, lease.holder);
-            match (step, word.error()) {
+            let (last, holder) = (ticket.await.final_delivery().await, lease.holder);
+            match (step, last.error()) {
                 (Move::Leave, None) => holders.note_departed(lease),
                 // Asking again would not help.
                 (Move::Leave, Some(error)) if error.fault == Fault::NoPerm => {
@@ -96,7 +96,7 @@ fn send(redis: &Arc<RedisBackend>, holders: &Arc<Holders>, leases: Vec<Lease>, s
                     if error.is_some() {
                         holders.renew_by(&lease, backend.now() + RETRY);
                     }
-                    if !matches!(word, Delivery::NotRun(_)) {
+                    if !matches!(last, Delivery::NotRun(_)) {
                         leave_if_gone(&backend, &holders, lease);
                     }
                 }

@@ -10,12 +10,12 @@ use crate::{
 const TRUSTED: Micros = Micros::SECOND;
 
 #[derive(Clone, Copy, Default)]
-struct Held {
+struct HeldByOthers {
     places: u64,
     trusted_until: Timestamp,
 }
 
-impl Record for Held {
+impl Record for HeldByOthers {
     const IS_BUCKET: bool = false;
 
     fn expires(&self) -> Timestamp {
@@ -27,7 +27,7 @@ impl Record for Held {
     }
 }
 
-pub(super) struct Others(Table<Held>);
+pub(super) struct Others(Table<HeldByOthers>);
 
 impl Others {
     pub(super) fn new(capacity: usize) -> Self {
@@ -35,8 +35,10 @@ impl Others {
     }
 
     pub(super) fn note(&self, bucket: BucketId, places: u64, now: Timestamp) {
-        let seen = Held { places, trusted_until: now + TRUSTED };
-        self.0.with(bucket, now, |shard| shard.edit(bucket, Held::default, |old| *old = seen));
+        let seen = HeldByOthers { places, trusted_until: now + TRUSTED };
+        self.0.with(bucket, now, |shard| {
+            shard.edit(bucket, HeldByOthers::default, |old| *old = seen)
+        });
     }
 
     pub(super) fn holding(&self, bucket: BucketId, now: Timestamp) -> u64 {

@@ -22,7 +22,7 @@ use hyper::{
 
 use super::{connector::Stream, upload::Upload};
 
-pub(super) struct Line {
+pub(super) struct Http1Connection {
     sender: http1::SendRequest<Upload>,
     driver: Fuse<BoxFuture<'static, hyper::Result<()>>>,
     user: Arc<User>,
@@ -30,7 +30,7 @@ pub(super) struct Line {
     waker: Waker,
 }
 
-/// The task that is waiting on a line. One that has moved on is not woken by it.
+/// The task that is waiting on a connection. One that has moved on is not woken by it.
 #[derive(Default)]
 struct User(AtomicWaker);
 
@@ -40,7 +40,7 @@ impl Wake for User {
     }
 }
 
-impl Line {
+impl Http1Connection {
     pub(super) async fn over(stream: Stream, builder: &http1::Builder) -> hyper::Result<Self> {
         let (sender, connection) = builder.handshake(stream).await?;
         let (driver, user) = (connection.with_upgrades().boxed().fuse(), Arc::<User>::default());

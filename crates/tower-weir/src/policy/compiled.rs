@@ -14,12 +14,12 @@ use http::{HeaderMap, HeaderName, StatusCode, request::Parts};
 use super::{
     Denied, HeaderStyle, Reading, Rejection,
     client_ip::Resolver,
+    compiled_limit::CompiledLimit,
     hook::{DecisionHook, DenialHook, HeadersHook, Hook},
     networks::Networks,
     path::Pattern,
     rejection::Cause,
     request::Request,
-    rule::Rule,
     sent,
 };
 use crate::{
@@ -44,7 +44,7 @@ use crate::{
 /// # Ok::<(), tower_weir::ConfigError>(())
 /// ```
 #[derive(Clone)]
-pub struct Policy(pub(crate) Arc<Rules>);
+pub struct Policy(pub(crate) Arc<CompiledPolicy>);
 
 /// What `plain.rs` makes of a policy that it suits.
 pub(crate) struct Plain {
@@ -55,8 +55,8 @@ pub(crate) struct Plain {
     pub(crate) does_more: bool,
 }
 
-pub(crate) struct Rules {
-    pub(super) rules: Vec<Rule>,
+pub(crate) struct CompiledPolicy {
+    pub(super) limits: Vec<CompiledLimit>,
     pub(crate) plain: Option<Plain>,
     /// Some limit has `refund_on`.
     pub(crate) has_refunds: bool,
@@ -124,9 +124,12 @@ impl Policy {
     pub fn clients(&self, request: &Parts) -> Vec<(&str, Option<Identity>)> {
         let request = self.0.request(request, self.0.resolver.client(request));
         let mut clients = vec![("ip", request.ip_identity().ok())];
-        for rule in self.0.rules.iter().filter(|rule| !rule.limit.key.is_global()) {
-            if clients.iter().all(|(key, _)| *key != rule.key_name) {
-                clients.push((&rule.key_name, rule.limit.key.identify(&request).ok().flatten()));
+        for compiled in self.0.limits.iter().filter(|compiled| !compiled.limit.key.is_global()) {
+            if clients.iter().all(|(key, _)| *key != compiled.key_name) {
+                clients.push((
+                    &compiled.key_name,
+                    compiled.limit.key.identify(&request).ok().flatten(),
+                ));
             }
         }
         clients
@@ -148,9 +151,10 @@ impl Policy {
     /// [`inspect`](crate::Limiter::inspect) and [`reset`](crate::Limiter::reset).
     /// Its quota is the client's override, or that of the plan that lists it, or else the limit's own.
     pub fn bucket(&self, limit: &str, identity: Identity) -> Option<Bucket> {
-        let rule = self.0.rules.iter().find(|rule| rule.limit.name == limit)?;
-        let quota = rule.standing_quota(&identity).map_or(rule.limit.quota, |(quota, _)| quota);
-        Some(rule.bucket(identity, quota))
+        let compiled = self.0.limits.iter().find(|compiled| compiled.limit.name == limit)?;
+        let quota =
+            compiled.standing_quota(&identity).map_or(compiled.limit.quota, |(quota, _)| quota);
+        Some(compiled.bucket(identity, quota))
     }
 }
 
@@ -158,9 +162,10 @@ impl Policy {
     /// What [`Limiter::usage`](crate::Limiter::usage) needs to list the limit of this name, with its
     /// clients' names. `None` if there is no such limit, or it keeps no usage.
     pub fn usage(&self, limit: &str) -> Option<UsageQuery> {
-        let rule = self.0.rules.iter().find(|rule| rule.limit.name == limit)?;
-        let tracking = rule.tracking.clone().filter(|tracking| tracking.usage_days.is_some())?;
-        Some(UsageQuery::of(rule.name.clone(), Some(tracking)))
+        let compiled = self.0.limits.iter().find(|compiled| compiled.limit.name == limit)?;
+        let tracking =
+            compiled.tracking.clone().filter(|tracking| tracking.usage_days.is_some())?;
+        Some(UsageQuery::of(compiled.name.clone(), Some(tracking)))
     }
 
     /// Whether the limit that `bucket` names could have its quota, as an override.
@@ -170,8 +175,10 @@ impl Policy {
     /// If the same quota in a file would be refused, as one below the limit's cost is.
     #[doc(hidden)]
     pub fn validate_override(&self, bucket: &Bucket) -> Result<(), ConfigError> {
-        let counts_tokens = |rule: &Rule| rule.name == bucket.name && !rule.limit.quota.is_money();
-        if bucket.quota.is_money() && self.0.rules.iter().any(counts_tokens) {
+        let counts_tokens = |compiled: &CompiledLimit| {
+            compiled.name == bucket.name && !compiled.limit.quota.is_money()
+        };
+        if bucket.quota.is_money() && self.0.limits.iter().any(counts_tokens) {
             return Err(ConfigError::new("the limit counts whole tokens, and not money"));
         }
         let mut limits = self.0.terms().filter(|(name, ..)| **name == bucket.name);
@@ -182,7 +189,7 @@ impl Policy {
 
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limits: Vec<_> = self.0.rules.iter().map(|rule| &rule.limit).collect();
+        let limits: Vec<_> = self.0.limits.iter().map(|compiled| &compiled.limit).collect();
         f.debug_struct("Policy").field("limits", &limits).finish_non_exhaustive()
     }
 }
@@ -204,7 +211,7 @@ impl fmt::Display for Exemption<'_> {
     }
 }
 
-impl Rules {
+impl CompiledPolicy {
     #[inline]
     pub(super) fn request<'a>(
         &'a self,
@@ -225,8 +232,8 @@ impl Rules {
         if self.exemption(&request).is_some() {
             return Ok(());
         }
-        for rule in &self.rules {
-            rule.add_check(&request, checks).inspect_err(|why| self.report(why))?;
+        for compiled in &self.limits {
+            compiled.add_check(&request, checks).inspect_err(|why| self.report(why))?;
         }
         Ok(())
     }
@@ -240,7 +247,7 @@ impl Rules {
         let (request, mut reading) =
             (self.request(parts, self.resolver.client(parts)), Reading::default());
         if self.keep_out_blocked(&request).is_ok() && self.exemption(&request).is_none() {
-            self.rules.iter().for_each(|rule| rule.add_to_reading(&request, &mut reading));
+            self.limits.iter().for_each(|compiled| compiled.add_to_reading(&request, &mut reading));
         }
         reading.has_headers = self.headers != HeaderStyle::None;
         (reading.model_call || !reading.sources.is_empty()).then_some(reading)
@@ -248,30 +255,32 @@ impl Rules {
 
     /// Each limit's name, whether it is concurrent, and its cost.
     pub(crate) fn terms(&self) -> impl Iterator<Item = (&Name, bool, u64)> {
-        self.rules
-            .iter()
-            .map(|rule| (&rule.name, rule.limit.quota.is_concurrent(), rule.limit.fixed_cost()))
+        self.limits.iter().map(|compiled| {
+            (&compiled.name, compiled.limit.quota.is_concurrent(), compiled.limit.fixed_cost())
+        })
     }
 
     pub(crate) fn has_split(&self) -> bool {
-        self.rules.iter().any(Rule::splits)
+        self.limits.iter().any(CompiledLimit::splits)
     }
 
     /// Leaves the service no other API key to go by than the one that was counted.
     pub(crate) fn drop_uncounted_keys(&self, headers: &mut HeaderMap, decisions: &[Decision]) {
-        let has_counted = |rule: &Rule| {
-            rule.limit.key.has_api_key()
-                && decisions.iter().any(|it| it.bucket().name == rule.name && !it.is_shadow())
+        let has_counted = |compiled: &CompiledLimit| {
+            compiled.limit.key.has_api_key()
+                && decisions.iter().any(|it| it.bucket().name == compiled.name && !it.is_shadow())
         };
-        if self.rules.iter().any(has_counted) {
+        if self.limits.iter().any(has_counted) {
             sent::keep_first_api_key(headers);
         }
     }
 
     /// Whether a response with `status` gets its tokens back from `bucket`.
     pub(crate) fn refunds(&self, bucket: &Bucket, status: StatusCode) -> bool {
-        let rule = self.rules.iter().find(|rule| rule.name == bucket.name);
-        rule.and_then(|rule| rule.limit.refund_on.as_ref()).is_some_and(|chosen| chosen(status))
+        let compiled = self.limits.iter().find(|compiled| compiled.name == bucket.name);
+        compiled
+            .and_then(|compiled| compiled.limit.refund_on.as_ref())
+            .is_some_and(|chosen| chosen(status))
     }
 
     #[inline]

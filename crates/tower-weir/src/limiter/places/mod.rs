@@ -7,7 +7,7 @@
 //!
 //! `holders` has this process's own, which is all that the memory store and the fallback
 //! need. A `place` is the guard that a request keeps. `leases` renews them,
-//! which is also how Redis learns of holders that it has lost or never heard of.
+//! which is also how Redis learns of holders that it has lost or was never sent.
 //!
 //! Places that adapt have a `ceiling`, which each request moves by its `timing`.
 

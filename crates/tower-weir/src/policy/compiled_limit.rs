@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A limit that has been checked.
-pub(super) struct Rule {
+pub(super) struct CompiledLimit {
     pub(super) limit: Limit,
     pub(super) name: Name,
     pub(super) key_name: String,
@@ -62,7 +62,7 @@ pub(super) enum Grant<'a> {
     Limit,
 }
 
-impl Rule {
+impl CompiledLimit {
     pub(super) fn new(
         limit: Limit,
         shows_clients: bool,
