@@ -54,7 +54,7 @@ async fn threads_and_instances_with_several_costs_use_the_burst_exactly() {
 async fn a_crowd_that_outruns_its_overdraft_gets_the_burst_and_at_most_the_overdraft_more() {
     let server = Server::start();
     let limiter = ready(patient(server.url())).await;
-    let api = bucket("ada", stock(5_000)).overdraft(20);
+    let api = bucket("ada", stock(3_000)).overdraft(20);
     let callers = (0..200).map(|_| {
         let (limiter, api) = (limiter.clone(), api.clone());
         tokio::spawn(async move {
@@ -66,7 +66,7 @@ async fn a_crowd_that_outruns_its_overdraft_gets_the_burst_and_at_most_the_overd
         })
     });
     let spent: u64 = join_all(callers).await.into_iter().map(Result::unwrap).sum();
-    assert!((5_000..=5_020).contains(&spent), "{spent}");
+    assert!((3_000..=3_020).contains(&spent), "{spent}");
     assert_eq!(used(&limiter, &api).await, spent);
 }
 

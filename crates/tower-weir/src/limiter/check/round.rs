@@ -125,7 +125,8 @@ impl Round {
             }
             let entries = call.members.iter().map(|&member| {
                 let (attempt, op) = (&attempts[member], attempts[member].check.op());
-                flusher::send_ahead(redis, attempt.id(), has_doubts);
+                // The edition may count a change that only the bucket's lock shows yet.
+                flusher::send_ahead(redis, attempt.id(), has_doubts || edition.is_some());
                 (attempt.check.bucket.name.clone(), op)
             });
             let client = Some(attempts[call.members[0]].client);

@@ -107,10 +107,11 @@ impl Flusher {
     }
 }
 
-/// Queues a bucket's changes, and what `is_in_doubt` of it, so that the next check finds them applied.
+/// Queues a bucket's changes, so that the next check finds them applied. If it `must_look`, it does
+/// so even when the outbox seems empty, and adds what Redis may have lost of the bucket.
 #[inline]
-pub(crate) fn send_ahead(redis: &Arc<RedisBackend>, id: BucketId, is_in_doubt: bool) {
-    if is_in_doubt || redis.outbox().has(id) {
+pub(crate) fn send_ahead(redis: &Arc<RedisBackend>, id: BucketId, must_look: bool) {
+    if must_look || redis.outbox().has(id) {
         send(redis, &mut &[id][..], Occasion::Check);
     }
 }
