@@ -1,5 +1,5 @@
-//! Lengths of time as people write them: `50ms`, `1.5 h`, `1h 30min`. A rate's period and every
-//! setting are read and printed here.
+//! Lengths of time as people write them: `50ms`, `1.5 h`, `1h 30min`. Every setting is read and
+//! printed here, and a rate's period has the same units.
 
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ pub(super) fn in_whole_units(length: Micros) -> (u64, &'static str) {
     UNITS.iter().find(fits).map_or((0, "s"), |(unit, names)| (length.0 / unit.0, names[0]))
 }
 
-fn unit_length(unit: &str) -> Result<Micros, ConfigError> {
+pub(super) fn unit_length(unit: &str) -> Result<Micros, ConfigError> {
     let lower = unit.to_lowercase();
     if unit == "M" {
         return Err(ConfigError::new("\"M\" could be minutes or months; write min or month"));

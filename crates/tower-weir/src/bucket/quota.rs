@@ -236,7 +236,6 @@ impl Quota {
     }
 
     /// So many of its tokens, such as a decision's [`remaining`](crate::Decision::remaining), to show to people.
-    #[doc(hidden)]
     pub fn amount(&self, tokens: u64) -> Amount {
         Amount::of_count(tokens, self.is_money())
     }

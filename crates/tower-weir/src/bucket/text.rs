@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr};
 
 use super::{
     Date, Quota, Refill, Zone,
-    duration::{MONTHS, in_whole_units, parse_duration},
+    duration::{MONTHS, in_whole_units, unit_length},
     millionths,
     quota::USUAL_LEASE,
 };
@@ -38,7 +38,10 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, ConfigError> {
     let option = option.trim();
     let (word, value) = option.split_once(char::is_whitespace).unwrap_or((option, ""));
     match (word.to_ascii_lowercase().as_str(), value.trim()) {
-        ("lease", length) if quota.is_concurrent() => Ok(quota.lease(parse_duration(length)?)),
+        ("lease", length) if quota.is_concurrent() => {
+            let (count, unit) = count_and_unit(length)?;
+            Ok(Quota { period: unit_length(unit)? * count, ..quota })
+        }
         _ if quota.is_concurrent() => {
             Err(ConfigError::new("concurrent takes no option but a lease"))
         }
@@ -77,7 +80,7 @@ fn parse_rate(text: &str, is_money: bool) -> Result<Quota, ConfigError> {
     let tokens = if is_money { money(tokens)? } else { whole_number(tokens)? };
     let quota = match MONTHS.contains(&unit.to_lowercase().as_str()) {
         true => Quota::every_months(tokens, count.try_into().unwrap_or(u8::MAX)),
-        false => Quota::new(tokens, parse_duration(&format!("{count}{unit}"))?),
+        false => Quota::every(tokens, unit_length(unit)? * count),
     };
     let quota = if is_money { quota.in_millionths() } else { quota };
     quota.validate_rate()?;
@@ -221,7 +224,8 @@ mod tests {
             ("1,000/s", "whole number"),
             ("-1/s", "whole number"),
             ("10/fortnight", "unknown unit \"fortnight\""),
-            ("10/", "with a unit"),
+            ("10/", "unknown unit"),
+            ("100/s5m", "unknown unit"),
             ("10/é", "unknown unit"),
             ("10/13months", "longer than 366 days"),
             ("10/0months", "shorter than 1 ms"),
@@ -237,7 +241,7 @@ mod tests {
             ("10/day, timezone Mars/Olympus", "time zone"),
             ("10/M", "minutes or months"),
             ("10/0s", "shorter than 1 ms"),
-            ("1/999999999999day", "longer than"),
+            ("1/99999999999999999day", "longer than"),
         ] {
             let error = text.parse::<Quota>().unwrap_err().to_string();
             assert!(error.contains(cause), "{text}: {error}");

@@ -52,8 +52,9 @@ pub(super) async fn state(
     rules: Option<&[FleetRule]>,
 ) -> Result<Report, Problem> {
     let time = |span: Duration| {
-        humantime::format_duration(Duration::from_millis(span.as_micros().div_ceil(1_000) as u64))
-            .to_string()
+        super::report::in_days_and_less(Duration::from_millis(
+            span.as_micros().div_ceil(1_000) as u64
+        ))
     };
     let (quota, open) = (level.bucket().quota(), level.used() + level.remaining());
     let amount = |count| Some(number(quota.amount(count)));

@@ -94,11 +94,38 @@ pub(crate) fn whole_seconds(span: Duration) -> u64 {
 
 /// To the second, rounded up.
 pub(crate) fn time(span: Duration) -> String {
-    humantime::format_duration(Duration::from_secs(whole_seconds(span))).to_string()
+    in_days_and_less(Duration::from_secs(whole_seconds(span)))
+}
+
+/// humantime's months and years are not those that the commands read.
+pub(super) fn in_days_and_less(span: Duration) -> String {
+    const DAY: Duration = Duration::from_secs(86_400);
+    let days = span.as_secs() / DAY.as_secs();
+    let rest = span - Duration::from_secs(days * DAY.as_secs());
+    match days {
+        0..30 => humantime::format_duration(span).to_string(),
+        _ if rest.is_zero() => format!("{days}days"),
+        _ => format!("{days}days {}", humantime::format_duration(rest)),
+    }
 }
 
 pub(super) fn describe(rule: &FleetRule) -> String {
     let effect =
         rule.quota().map_or("a block".to_owned(), |quota| format!("an override of {quota}"));
     format!("{effect}, with {} left", time(rule.expires_in()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tower_weir::internal::parse_duration;
+
+    use super::*;
+
+    #[test]
+    fn a_printed_time_reads_back() {
+        for text in ["90min", "29days 1s", "1month", "31days 2h", "1year"] {
+            let span = parse_duration(text).unwrap();
+            assert_eq!(parse_duration(&time(span)), Ok(span), "{text}");
+        }
+    }
 }

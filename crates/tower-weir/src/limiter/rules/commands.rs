@@ -153,7 +153,6 @@ impl Limiter {
     /// # Errors
     ///
     /// If Redis does not answer, or its user lacks a grant. The copy then stays in force.
-    #[doc(hidden)]
     pub async fn refresh_rules(&self) -> Result<(), StoreError> {
         let Some(redis) = self.core.backend.redis() else { return Ok(()) };
         redis.command("rules", refresh::refresh(&self.core.records.rulebook, redis)).await

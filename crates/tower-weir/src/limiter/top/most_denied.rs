@@ -40,7 +40,6 @@ impl Limiter {
     }
 
     /// The same as [`most_denied`](Self::most_denied) for this limiter alone, without Redis.
-    #[doc(hidden)]
     pub fn most_denied_here(&self) -> Vec<DeniedClient> {
         self.with_own_denials(Ranking::default())
     }
