@@ -3,7 +3,6 @@
 use std::{
     cell::{Cell, RefCell},
     cmp::Reverse,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -35,7 +34,10 @@ fn append_in_style(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Dec
         || decisions.iter().filter(|it| !it.is_shadow() && !it.bucket().quota.is_money());
     let is_ietf = matches!(style, HeaderStyle::Ietf | HeaderStyle::Both | HeaderStyle::Ietf12);
     if is_ietf && enforced().next().is_some() {
-        let quotas = policy(enforced());
+        let quotas = match decisions {
+            [only] => usual_policy(only).unwrap_or_else(|| policy(enforced())),
+            _ => policy(enforced()),
+        };
         let next = |decision: &Decision| decision.next_token().rounded_up_to(Micros::SECOND);
         let levels = match style {
             HeaderStyle::Ietf12 => list(enforced(), [";a=", ";w=", ";c="], "", |decision| {
@@ -57,6 +59,23 @@ fn append_in_style(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Dec
     }
 }
 
+/// A limit's name keeps the field of its first quota. That needs no search, and since it is static, no
+/// reference count: together a twentieth of a plain request.
+#[inline]
+fn usual_policy(decision: &Decision) -> Option<HeaderValue> {
+    let bucket = decision.bucket();
+    let write = || quotas([decision].into_iter()).to_str().unwrap_or_default().into();
+    bucket.name.policy_field(&bucket.quota, write).map(HeaderValue::from_static)
+}
+
+fn quotas<'a>(decisions: impl Iterator<Item = &'a Decision>) -> HeaderValue {
+    list(decisions, [";q=", ";w="], IN_FLIGHT, |decision| {
+        let quota = &decision.bucket().quota;
+        let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
+        [quota.burst, refill.rounded_up_to(Micros::SECOND)]
+    })
+}
+
 /// The field is the same for all requests under the same quotas, so it is written once.
 fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderValue {
     struct Written {
@@ -76,12 +95,7 @@ fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderVa
         if let Some(known) = written.iter().find(is_of_these) {
             return known.field.clone();
         }
-        let field = list(decisions.clone(), [";q=", ";w="], IN_FLIGHT, |decision| {
-            let quota = &decision.bucket().quota;
-            let refill = if quota.tokens == 0 { quota.period } else { quota.refill_time() };
-            [quota.burst, refill.rounded_up_to(Micros::SECOND)]
-        });
-        let field = for_good(field);
+        let field = quotas(decisions.clone());
         if written.len() == KEPT {
             written.clear();
         }
@@ -89,17 +103,6 @@ fn policy<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> HeaderVa
         written.push(Written { limits, field: field.clone() });
         field
     })
-}
-
-/// Cloning and dropping a value takes two atomic operations, a twentieth of a plain request. A static
-/// one takes none. So a process's first fields are never freed.
-fn for_good(field: HeaderValue) -> HeaderValue {
-    static BYTES_LEFT: AtomicUsize = AtomicUsize::new(64 << 10);
-    let has_room = BYTES_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(field.len()));
-    match (has_room, field.to_str()) {
-        (Ok(_), Ok(text)) => HeaderValue::from_static(text.to_owned().leak()),
-        _ => field,
-    }
 }
 
 /// One item a decision, with these parameters and their values. The second is a time,

@@ -3,13 +3,17 @@
 //! Its counts are usually stored under that name. Those of a bare quota, and of an Envoy rule, are
 //! stored under another, which does not change with the limit's.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    ConfigError, Source,
+    ConfigError, Quota, Source,
     telemetry::{DecisionCounters, OutcomeLabel},
 };
 
@@ -37,6 +41,7 @@ struct Inner {
     stored: Box<str>,
     stored_hash: u64,
     counters: DecisionCounters,
+    policy_field: OnceLock<(Quota, Box<str>)>,
 }
 
 impl Name {
@@ -71,6 +76,7 @@ impl Name {
             stored: stored.into(),
             stored_hash: Self::hash_of(stored) as u64,
             counters: DecisionCounters::default(),
+            policy_field: OnceLock::new(),
         };
         let mut kept = KEPT.write();
         if kept.len() >= MAX_KEPT || Self::kept(&kept, (text, stored)).is_some() {
@@ -128,6 +134,18 @@ impl Name {
 
     pub(crate) fn stored_hash(&self) -> u64 {
         self.inner().stored_hash
+    }
+
+    /// What `write` gave for the first quota that was asked about, if that was this `quota`.
+    #[inline]
+    pub(crate) fn policy_field(
+        &self,
+        quota: &Quota,
+        write: impl FnOnce() -> Box<str>,
+    ) -> Option<&'static str> {
+        let Storage::Kept(inner) = self.0 else { return None };
+        let (first, field) = inner.policy_field.get_or_init(|| (*quota, write()));
+        (first == quota).then_some(field)
     }
 
     pub(crate) fn count_blocked(&self) {
