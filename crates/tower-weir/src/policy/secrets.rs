@@ -5,6 +5,8 @@ use std::path::Path;
 pub(super) const NOT_SHOWN: &str = "(not shown)";
 const SHORTEST_SECRET: usize = 7;
 const LONGEST_WORD: usize = 12;
+/// What starts with one of these is a key, however plain the rest is.
+const OF_API_KEYS: [&str; 4] = ["sk_", "sk-", "pk_", "rk_"];
 /// A header with one of these in its name has a secret, however that is spelled.
 const OF_SECRET_HEADERS: [&str; 8] =
     ["auth", "cookie", "key", "pass", "secret", "session", "signature", "token"];
@@ -23,7 +25,10 @@ fn possible_secrets(text: &str) -> impl Iterator<Item = &str> {
             && run.bytes().all(is_capital)
     };
     let runs = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter));
-    let runs = runs.filter(move |run| !run.split(['_', '-']).all(is_plain) && !is_a_variable(run));
+    let runs = runs.filter(move |run| {
+        OF_API_KEYS.iter().any(|start| run.starts_with(start))
+            || !(run.split(['_', '-']).all(is_plain) || is_a_variable(run))
+    });
     // Punctuation may cut a password into runs that are each too short.
     let is_jumbled = |word: &&str| {
         word.as_bytes().windows(2).any(|pair| match *pair {
@@ -71,8 +76,12 @@ mod tests {
     #[test]
     fn a_secret_is_hidden_whole_and_names_stay() {
         let shown = |word: &str| without_secrets(&format!("cannot use {word:?}"), word);
-        for secret in ["wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", "P@ssw0rd!x9", "sk_live_4eC39Hq"]
-        {
+        for secret in [
+            "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+            "P@ssw0rd!x9",
+            "sk_live_4eC39Hq",
+            "sk_live_4242",
+        ] {
             assert_eq!(shown(secret), "cannot use \"(not shown)\"");
         }
         for name in ["WEIR_REDIS_URL", "api-v2-login", "100/15min", "/tmp/.tmpXy12Ab/pro.txt"] {

@@ -238,7 +238,7 @@ impl HealthBoard {
         tracing::warn!(
             kind = error.kind(),
             cause = %error,
-            "calls to Redis fail; their requests are decided by the fallback"
+            "calls to Redis fail; a failed check is decided by the fallback, and a failed write is sent again"
         );
     }
 
