@@ -59,13 +59,13 @@ fn append_in_style(headers: &mut HeaderMap, style: HeaderStyle, decisions: &[Dec
     }
 }
 
-/// A limit's name keeps the field of its first quota. That needs no search, and since it is static, no
-/// reference count: together a twentieth of a plain request.
+/// A limit's name keeps the field of its first quota. That spares a plain request the search
+/// of [`policy`], and two atomic operations.
 #[inline]
 fn usual_policy(decision: &Decision) -> Option<HeaderValue> {
     let bucket = decision.bucket();
     let write = || quotas([decision].into_iter()).to_str().unwrap_or_default().into();
-    bucket.name.policy_field(&bucket.quota, write).map(HeaderValue::from_static)
+    bucket.name.policy_field(&bucket.quota, write)
 }
 
 fn quotas<'a>(decisions: impl Iterator<Item = &'a Decision>) -> HeaderValue {

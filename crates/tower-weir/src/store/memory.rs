@@ -47,7 +47,7 @@ impl MemoryStore {
     }
 
     /// [`run_one`](Self::run_one) for a take.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(
         &self,
         id: BucketId,

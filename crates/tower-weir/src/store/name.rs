@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use http::HeaderValue;
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
@@ -41,7 +42,7 @@ struct Inner {
     stored: Box<str>,
     stored_hash: u64,
     counters: DecisionCounters,
-    policy_field: OnceLock<(Quota, Box<str>)>,
+    policy_field: OnceLock<(Quota, HeaderValue)>,
 }
 
 impl Name {
@@ -136,16 +137,18 @@ impl Name {
         self.inner().stored_hash
     }
 
-    /// What `write` gave for the first quota that was asked about, if that was this `quota`.
+    /// What `write` gave for the first quota that was asked about, if that was this `quota`. Like the
+    /// name it is kept for good, so its clones need no reference count.
     #[inline]
     pub(crate) fn policy_field(
         &self,
         quota: &Quota,
-        write: impl FnOnce() -> Box<str>,
-    ) -> Option<&'static str> {
+        write: impl FnOnce() -> String,
+    ) -> Option<HeaderValue> {
         let Storage::Kept(inner) = self.0 else { return None };
-        let (first, field) = inner.policy_field.get_or_init(|| (*quota, write()));
-        (first == quota).then_some(field)
+        let (first, field) =
+            inner.policy_field.get_or_init(|| (*quota, HeaderValue::from_static(write().leak())));
+        (first == quota).then(|| field.clone())
     }
 
     pub(crate) fn count_blocked(&self) {
