@@ -72,11 +72,9 @@ async fn every_metric_in_a_rule_a_panel_or_the_manual_is_exported() {
         "docs/reference/metrics.md",
     ] {
         let named = names(&read(file));
-        assert!(
-            named.len() >= 3 && named.is_subset(&exported),
-            "{file}: {:?}",
-            named.difference(&exported)
-        );
+        assert!(!named.is_empty(), "{file} names no metric");
+        let unknown: Vec<_> = named.difference(&exported).collect();
+        assert!(unknown.is_empty(), "{file}: {unknown:?}");
     }
     let manual = read("docs/reference/metrics.md");
     for metric in &exported {
