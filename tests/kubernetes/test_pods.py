@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import threading
 import time
 from contextlib import closing
@@ -73,6 +74,28 @@ def test_the_pods_share_a_limit_and_reload_it(namespace, mode):
     assert release.admitted(pods.values()) == 20
     assert release.pods() == pods
     assert {pod["status"]["containerStatuses"][0]["restartCount"] for pod in release.get("pods")["items"]} == {0}
+
+
+def test_the_guides_config_serves_its_burst_and_refuses_what_does_not_fit(namespace):
+    [config] = re.findall("```toml\n(.*?)```", (ROOT / "docs/guides/kubernetes.md").read_text(), re.DOTALL)
+    release = Release(namespace, "proxy")
+    release.deploy(redis_table="", config='redis.timeout = "30s"\n' + config.replace("my-service:80", f"{NODE}:3000"))
+    addresses = list(release.settle().values())
+
+    started = time.monotonic()
+    client = {"x-forwarded-for": "203.0.113.8"}
+    statuses = [fetch(addresses[n % 3], 8080, headers=client)[0] for n in range(40)]
+    assert set(statuses) <= {200, 429}
+    assert 20 <= statuses.count(200) <= 20 + 10 * (time.monotonic() - started)
+
+    # Without a token, only the pod's own loopback may ask.
+    assert fetch(addresses[0], 9090, "/status")[0] == 401
+    with subprocess.Popen(["kubectl", "port-forward", "-n", namespace, "deployment/weir-gateway", "9090"]) as forward:
+        try:
+            status, text = eventually("the port is forwarded", lambda: fetch("127.0.0.1", 9090, "/status"))
+        finally:
+            forward.terminate()
+    assert (status, json.loads(text)["error"]) == (200, None)
 
 
 def test_a_new_upstream_rolls_the_pods_and_idle_ones_do_not_wait_for_the_drain(namespace):
