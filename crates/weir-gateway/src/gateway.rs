@@ -60,11 +60,8 @@ pub(crate) fn run(flags: Flags, log_format: LogFormat) -> Result<(), Failure> {
         config.admin.map(|_| recorder::install()).transpose().map_err(Failure::Runtime)?;
     let gateway = Gateway::new(flags, config).map_err(Failure::Input)?;
 
-    let runtime = process::build_runtime(&gateway.config.server).map_err(Failure::Runtime)?;
-    let outcome = runtime.block_on(gateway.serve(loaded, metrics, &log));
-    // Without waiting for a DNS look-up that hangs.
-    runtime.shutdown_background();
-    outcome.map_err(Failure::Runtime)
+    process::run(gateway.config.server, gateway.serve(loaded, metrics, &log))
+        .map_err(Failure::Runtime)
 }
 
 impl Gateway {

@@ -21,7 +21,16 @@ pub(crate) fn survive_hangups() -> Result<()> {
     Ok(runtime.block_on(async { signal(SignalKind::hangup()).map(drop) })?)
 }
 
-pub(crate) fn build_runtime(server: &ServerConfig) -> Result<Runtime> {
+/// Runs `serving` on the server's workers, until it ends.
+pub(crate) fn run(server: ServerConfig, serving: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = build_runtime(&server)?;
+    let outcome = runtime.block_on(serving);
+    // Without waiting for a DNS look-up that hangs.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn build_runtime(server: &ServerConfig) -> Result<Runtime> {
     let runtime = match server.workers.map(|workers| usize::from(workers.get())) {
         Some(1) => Builder::new_current_thread().enable_all().build(),
         Some(workers) => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),

@@ -64,11 +64,8 @@ pub(crate) fn run(args: &EnvoyArgs) -> Result<(), Failure> {
         addresses.admin.map(|_| recorder::install()).transpose().map_err(Failure::Runtime)?;
     let server = EnvoyServer::new(config, addresses).map_err(Failure::Input)?;
 
-    let runtime =
-        process::build_runtime(&server.rules.config.common.server).map_err(Failure::Runtime)?;
-    let outcome = runtime.block_on(server.serve(loaded, metrics, &log));
-    runtime.shutdown_background();
-    outcome.map_err(Failure::Runtime)
+    process::run(server.rules.config.common.server, server.serve(loaded, metrics, &log))
+        .map_err(Failure::Runtime)
 }
 
 impl EnvoyServer {
