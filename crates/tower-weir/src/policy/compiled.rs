@@ -46,7 +46,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Policy(pub(crate) Arc<CompiledPolicy>);
 
-/// What `plain.rs` makes of a policy that it suits.
+/// What `plain.rs` makes of a policy that it suits. It is declared here, or the two would import each other.
 pub(crate) struct Plain {
     pub(crate) check: PlainCheck,
     /// The limit covers every request, and goes by the client's address.
