@@ -16,6 +16,7 @@ mod name;
 mod no_redis;
 mod observer;
 mod reach;
+mod records;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod script;

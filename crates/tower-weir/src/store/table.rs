@@ -5,10 +5,9 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use indexmap::{IndexMap, map::Entry};
 use parking_lot::Mutex;
 
-use super::{BucketId, Prehashed};
+use super::{BucketId, records::Records};
 use crate::{bucket::Timestamp, telemetry};
 
 const RECORDS_A_SHARD: usize = 1_024;
@@ -30,8 +29,6 @@ pub(crate) trait Record {
     /// Is called for each that is forgotten before it has expired.
     fn note_eviction() {}
 }
-
-type Records<R> = IndexMap<BucketId, R, Prehashed>;
 
 /// In this order, all that a request writes is in one cache line with the lock.
 #[repr(C, align(128))]
@@ -68,8 +65,11 @@ pub(crate) struct Locked<'a, R> {
 impl<R: Record> Table<R> {
     pub(crate) fn new(capacity: usize) -> Self {
         let count = 1 << (capacity / RECORDS_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
-        let shard =
-            |_| Shard { records: Mutex::default(), first_expiry: u64::MAX.into(), edits: 0.into() };
+        let shard = |_| Shard {
+            records: Mutex::new(Records::new()),
+            first_expiry: u64::MAX.into(),
+            edits: 0.into(),
+        };
         Self { shards: (0..count).map(shard).collect(), capacity, counts: Counts::default() }
     }
 
@@ -84,14 +84,14 @@ impl<R: Record> Table<R> {
 
     #[inline]
     pub(crate) fn read<T>(&self, id: BucketId, read: impl FnOnce(&R) -> T) -> Option<T> {
-        self.shard(id).records.lock().get(&id).map(read)
+        self.shard(id).records.lock().get(id).map(read)
     }
 
     /// Changes a record in a way that cannot make it expire sooner. It starts no new
     /// [`edition`](Self::edition).
     #[inline]
     pub(crate) fn prolong<T>(&self, id: BucketId, change: impl FnOnce(&mut R) -> T) -> Option<T> {
-        self.shard(id).records.lock().get_mut(&id).map(change)
+        self.shard(id).records.lock().get_mut(id).map(change)
     }
 
     /// A number that stays the same until a record near that of `id` may have been changed.
@@ -139,8 +139,9 @@ impl<R: Record> Table<R> {
     }
 
     pub(crate) fn sum(&self, of: impl Fn(&R) -> u64) -> u64 {
-        let of_shard =
-            |shard: &Shard<R>| shard.records.lock().values().map(&of).fold(0, u64::saturating_add);
+        let of_shard = |shard: &Shard<R>| {
+            shard.records.lock().iter().map(|(_, record)| of(record)).fold(0, u64::saturating_add)
+        };
         self.shards.iter().map(of_shard).fold(0, u64::saturating_add)
     }
 
@@ -171,7 +172,7 @@ impl<R: Record> Table<R> {
             drop(records);
             self.evict(shard, now);
         } else {
-            records.reserve(room + 1);
+            records.grow();
         }
     }
 
@@ -197,8 +198,8 @@ impl<R: Record> Table<R> {
         }
         let mut records = shard.records.lock();
         let before = records.len();
-        records.retain(|_, record| record.expires() > now);
-        let first_expiry = records.values().map(|record| record.expires().0).min();
+        records.retain(|record| record.expires() > now);
+        let first_expiry = records.iter().map(|(_, record)| record.expires().0).min();
         shard.first_expiry.store(first_expiry.unwrap_or(u64::MAX), Relaxed);
         self.count(before, records.len());
     }
@@ -209,11 +210,11 @@ impl<R: Record> Table<R> {
         let before = records.len();
         let Some(last) = before.div_ceil(EVICTED_PART).checked_sub(1) else { return };
         // The bits of a float that is not negative are in its order.
-        let rank = |(id, record): (_, &R)| (record.worth(now).to_bits(), record.expires(), id);
-        let mut ranked: Vec<_> = records.iter().map(|(id, record)| rank((*id, record))).collect();
+        let rank = |(id, record): &(_, R)| (record.worth(now).to_bits(), record.expires(), *id);
+        let mut ranked: Vec<_> = records.iter().map(rank).collect();
         ranked.select_nth_unstable(last);
         for (.., id) in &ranked[..=last] {
-            records.swap_remove(id);
+            records.remove(*id);
             R::note_eviction();
         }
         self.count(before, records.len());
@@ -229,7 +230,7 @@ impl<R: Record> Drop for Table<R> {
 impl<R: Record> Locked<'_, R> {
     #[inline]
     pub(crate) fn get(&self, id: BucketId) -> Option<&R> {
-        self.records.get(&id)
+        self.records.get(id)
     }
 
     /// Changes a record if there is one, as [`edit`](Self::edit) does.
@@ -238,11 +239,11 @@ impl<R: Record> Locked<'_, R> {
         id: BucketId,
         change: impl FnOnce(&mut R) -> T,
     ) -> Option<T> {
-        let (index, _, record) = self.records.get_full_mut(&id)?;
+        let record = self.records.get_mut(id)?;
         let result = change(record);
         let expires = record.expires();
         if expires <= self.now {
-            self.records.swap_remove_index(index);
+            self.records.remove(id);
         }
         self.note_expiry(expires);
         Some(result)
@@ -257,21 +258,18 @@ impl<R: Record> Locked<'_, R> {
         change: impl FnOnce(&mut R) -> T,
     ) -> T {
         let (result, expires);
-        match self.records.entry(id) {
-            Entry::Occupied(mut entry) => {
-                result = change(entry.get_mut());
-                expires = entry.get().expires();
-                if expires <= self.now {
-                    entry.swap_remove();
-                }
+        if let Some(record) = self.records.get_mut(id) {
+            result = change(record);
+            expires = record.expires();
+            if expires <= self.now {
+                self.records.remove(id);
             }
-            Entry::Vacant(entry) => {
-                let mut record = blank();
-                result = change(&mut record);
-                expires = record.expires();
-                if expires > self.now {
-                    entry.insert(record);
-                }
+        } else {
+            let mut record = blank();
+            result = change(&mut record);
+            expires = record.expires();
+            if expires > self.now {
+                self.records.add(id, record);
             }
         }
         self.note_expiry(expires);

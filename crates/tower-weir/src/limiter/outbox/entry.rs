@@ -22,23 +22,51 @@ pub(super) struct Entry {
     pub(super) watchers: Option<watch::Sender<()>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) enum State {
     /// It has certainly not run, so it may still grow, shrink or lapse.
     Unsent,
-    /// `tries` counts the writes that have carried it, less those that are known not to have run.
-    Sent { number: u64, deadline: Timestamp, tries: u32 },
+    /// Boxed, since few of a large outbox's changes are on their way at once.
+    Sent(Box<Sent>),
+}
+
+#[derive(Debug)]
+pub(super) struct Sent {
+    number: u64,
+    deadline: Timestamp,
+    /// The writes that have carried it, less those that are known not to have run.
+    tries: u32,
 }
 
 impl Entry {
-    /// For a change that is sent for the first time, on Redis's clock.
-    pub(super) fn deadline(change: &Change, time: Time, knows_clock: bool) -> Timestamp {
-        let shortest = match change.spent().map(|spent| spent.cause) {
+    /// Notes that a write carries it. Gives the number and the deadline, which it gets on its first try.
+    pub(super) fn add_a_try(
+        &mut self,
+        (time, knows_clock): (Time, bool),
+        next_number: impl FnOnce() -> u64,
+    ) -> (u64, Timestamp) {
+        if let State::Sent(sent) = &mut self.state {
+            sent.tries = sent.tries.saturating_add(1);
+            return (sent.number, sent.deadline);
+        }
+        let (number, deadline) = (next_number(), self.new_deadline(time, knows_clock));
+        self.state = State::Sent(Box::new(Sent { number, deadline, tries: 1 }));
+        (number, deadline)
+    }
+
+    /// On Redis's clock.
+    fn new_deadline(&self, time: Time, knows_clock: bool) -> Timestamp {
+        let shortest = match self.change.spent().map(|spent| spent.cause) {
             Some(Cause::Fallback | Cause::Unlimited) => SHORTEST_FOR_THE_FALLBACK,
             _ => SHORTEST_DEADLINE,
         };
-        let life = change.quota.refill_time().clamp(shortest, LONGEST_DEADLINE);
+        let life = self.change.quota.refill_time().clamp(shortest, LONGEST_DEADLINE);
         time.theirs() + if knows_clock { life } else { BLIND_DEADLINE }
+    }
+
+    /// `None` while it is unsent.
+    pub(super) fn number(&self) -> Option<u64> {
+        if let State::Sent(sent) = &self.state { Some(sent.number) } else { None }
     }
 
     #[inline]
@@ -54,11 +82,9 @@ impl Entry {
 
     /// Notes that one write which carried it has not run it.
     pub(super) fn take_back_a_try(&mut self) {
-        self.state = match self.state {
-            State::Sent { number, deadline, tries: tries @ 2.. } => {
-                State::Sent { number, deadline, tries: tries - 1 }
-            }
-            _ => State::Unsent,
-        };
+        match &mut self.state {
+            State::Sent(sent) if sent.tries > 1 => sent.tries -= 1,
+            _ => self.state = State::Unsent,
+        }
     }
 }

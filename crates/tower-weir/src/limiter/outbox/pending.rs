@@ -216,16 +216,13 @@ impl Pending {
         let mut room = if is_usage { 1 } else { MOST_A_WRITE }
             .saturating_sub(self.entries.iter().filter(|entry| !entry.is_unsent()).count());
         let (mut entries, mut numbers) = (SmallVec::new(), Vec::with_capacity(self.entries.len()));
-        for Entry { change, state, .. } in &mut self.entries {
-            let (number, deadline, tries) = match *state {
-                State::Sent { number, deadline, tries } => (number, deadline, tries),
-                State::Unsent if room == 0 => continue,
-                State::Unsent => {
-                    room -= 1;
-                    (next_number(), Entry::deadline(change, time, knows_clock), 0)
-                }
-            };
-            *state = State::Sent { number, deadline, tries: tries.saturating_add(1) };
+        for entry in &mut self.entries {
+            if entry.is_unsent() {
+                let Some(less) = room.checked_sub(1) else { continue };
+                room = less;
+            }
+            let (number, deadline) = entry.add_a_try((time, knows_clock), &mut next_number);
+            let change = &entry.change;
             let restores = if let Kind::Restore(snapshot) = &change.kind {
                 Some(snapshot.clone())
             } else {
@@ -254,7 +251,7 @@ impl Pending {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
         let (is_last, mut given_up, mut follow_ups) = (self.writes_in_flight == 0, 0, Vec::new());
         self.entries.retain_mut(|entry| {
-            let State::Sent { number, .. } = entry.state else { return true };
+            let Some(number) = entry.number() else { return true };
             let Some(index) = numbers.iter().position(|sent| sent.number == number) else {
                 return true;
             };
@@ -276,7 +273,7 @@ impl Pending {
     /// Notes that a write, whose numbers went up to `highest`, has ended with no answer.
     pub(super) fn note_failure(&mut self, highest: u64, may_have_run: bool) {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
-        let was_carried = |entry: &&mut Entry| matches!(entry.state, State::Sent { number, .. } if number <= highest);
+        let was_carried = |entry: &&mut Entry| entry.number().is_some_and(|it| it <= highest);
         if !may_have_run {
             self.entries.iter_mut().filter(was_carried).for_each(Entry::take_back_a_try);
         }

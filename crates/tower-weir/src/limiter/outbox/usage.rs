@@ -103,9 +103,7 @@ impl Outbox {
 
 impl Pending {
     pub(super) fn usage_under(&self, wanted: u64) -> Option<&UsageChange> {
-        let is_it =
-            |entry: &&Entry| matches!(entry.state, State::Sent { number, .. } if number == wanted);
-        self.entries.iter().find(is_it)?.change.usage()
+        self.entries.iter().find(|entry| entry.number() == Some(wanted))?.change.usage()
     }
 
     /// Those that may still change, the latest first.
