@@ -1,16 +1,13 @@
 //! One shard's records, side by side, and an index that finds them.
 //!
 //! An `IndexMap` has this shape. But it keeps a hash beside each id, which is a hash already, has an
-//! index twice as wide, and doubles when it grows. That made the tables a sixth larger.
+//! index twice as wide, and has room for a power of two, whatever the table's capacity.
 
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 
 use super::{BucketId, Prehashed};
-
-/// The room grows by one part in this many.
-const GROWTH_PART: usize = 4;
 
 pub(super) struct Records<R> {
     rows: Vec<(BucketId, R)>,
@@ -57,16 +54,12 @@ impl<R> Records<R> {
     #[inline]
     pub(super) fn add(&mut self, id: BucketId, record: R) {
         debug_assert!(self.row_of(id).is_none());
-        if self.len() == self.capacity() {
-            self.grow();
-        }
         self.rows.push((id, record));
         self.add_to_index(self.rows.len() - 1);
     }
 
-    pub(super) fn grow(&mut self) {
-        let wanted = self.capacity() + (self.capacity() / GROWTH_PART).max(GROWTH_PART);
-        self.rows.reserve_exact(wanted - self.len());
+    pub(super) fn grow_to(&mut self, capacity: usize) {
+        self.rows.reserve_exact(capacity.saturating_sub(self.len()));
     }
 
     /// The last row takes its place.

@@ -3,7 +3,10 @@
 //! It is split into shards, each with its own lock, but the bound is on the
 //! whole: nothing that still matters is forgotten while there is room anywhere.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::{
+    iter::successors,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 
@@ -168,11 +171,13 @@ impl<R: Record> Table<R> {
         }
         let is_evicting =
             self.counts.next_evicted.load(Relaxed) > 0 && self.len() + 2 * wanted >= self.capacity;
-        if is_evicting && records.len() > self.capacity / self.shards.len() {
+        let part = self.capacity / self.shards.len();
+        if is_evicting && records.len() > part {
             drop(records);
             self.evict(shard, now);
         } else {
-            records.grow();
+            let capacity = next_capacity(records.capacity(), part);
+            records.grow_to(capacity);
         }
     }
 
@@ -219,6 +224,13 @@ impl<R: Record> Table<R> {
         }
         self.count(before, records.len());
     }
+}
+
+/// It doubles, in steps that end just above the shard's `part` of the table. Smaller steps would
+/// leave more holes in the heap than they save.
+fn next_capacity(capacity: usize, part: usize) -> usize {
+    let steps = successors(Some(part.saturating_add(part / EVICTED_PART)), |step| Some(step / 2));
+    steps.take_while(|step| *step > capacity).last().unwrap_or(capacity + capacity / 4 + 1)
 }
 
 impl<R: Record> Drop for Table<R> {
