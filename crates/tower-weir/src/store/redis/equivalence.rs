@@ -175,8 +175,8 @@ fn run_in_rust(
 
 #[test]
 fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
-    let in_line = compare(any_quota, |rng, _| 57 * YEAR + rng.u64(..YEAR));
-    assert!(in_line > 1_000, "{in_line}");
+    let [first, later] = compare(any_quota, |rng, _| 57 * YEAR + rng.u64(..YEAR));
+    assert!(first > 1_000 && later > 500, "{first}, {later}");
 }
 
 #[test]
@@ -184,12 +184,12 @@ fn they_agree_on_calendars_across_month_ends_leap_days_and_clock_changes() {
     compare(any_calendar, any_eve);
 }
 
-/// Gives how many runs began with an entry that the script worked out in line.
-fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> u64) -> usize {
+/// Gives how many entries the script worked out in line: at the start of a run, and behind others.
+fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> u64) -> [usize; 2] {
     let server = Server::start();
     let sha: String = server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{}", script::SOURCE)]);
     let mut connection = server.connection().unwrap();
-    let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, 0);
+    let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, [0; 2]);
     for seed in 0..500 {
         let rng = &mut Rng::with_seed(seed);
         let key = |index: usize| format!("{seed}:{index}~2");
@@ -233,9 +233,9 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             let input = input.finish(&script::Options::default());
             call.arg(&sha).arg(keys.len()).arg(&keys).arg(input).arg(version).arg(now);
             let reply: Vec<u8> = call.query(&mut connection).unwrap();
-            in_line += usize::from(reply[0] == 0xB2);
             let mut reply = reply.as_slice();
-            for &(op, times, level, admitted) in &expected {
+            for (entry, &(op, times, level, admitted)) in expected.iter().enumerate() {
+                in_line[entry.min(1)] += usize::from(reply[0] == 0xB2);
                 let found = script::decode(&mut reply, &op, times, &mut script::Notes::default())
                     .map(|answer| (answer.level, answer.admitted));
                 assert_eq!(

@@ -14,10 +14,14 @@ local fresh, fresh_expiry -- what that one entry makes of a missing key
 while index <= count do
   if not (all_alike and action) then
     action, flags, times, terms, rate, period, burst, cost, after = unpack_from(ENTRY, input, position)
-    -- A take or a charge, with no flags but WINDOWED (1) and NUMBERED (4), or IN_TURN (32) and REREAD (8).
-    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32 or flags == 40)
-      and notes == 0 and cost > 0
-    if flags == 40 and is_plain then values[index] = call('MGET', keys[index])[1] end
+    local is_reread = flags % 16 >= 8
+    if is_reread then flags = flags - 8 end
+    -- A take or a charge, with no other flags but WINDOWED (1) and NUMBERED (4), or IN_TURN (32).
+    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32) and notes == 0 and cost > 0
+    if is_reread and is_plain then
+      values[index] = call('MGET', keys[index])[1]
+      is_plain = values[index] -- if it has just been deleted, its old key has not been looked for
+    end
   end
   local value, reply, next_position = values[index], nil, after
   if not value and has_no_old_keys == nil and is_plain then
