@@ -30,7 +30,7 @@ impl Calendar {
     }
 
     /// The start of the window that is `windows` after the one that `from` is in.
-    pub(super) fn turn_after(&self, from: Timestamp, windows: u64) -> Timestamp {
+    pub(crate) fn turn_after(&self, from: Timestamp, windows: u64) -> Timestamp {
         let start = self.start(self.window(from) + windows.min(MOST_WINDOWS) as i64);
         Timestamp(0) + Micros::SECOND * start.max(0) as u64
     }

@@ -181,7 +181,8 @@ fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
 
 #[test]
 fn they_agree_on_calendars_across_month_ends_leap_days_and_clock_changes() {
-    compare(any_calendar, any_eve);
+    let [first, later] = compare(any_calendar, any_eve);
+    assert!(first > 500 && later > 200, "{first}, {later}");
 }
 
 /// Gives how many entries the script worked out in line: at the start of a run, and behind others.
@@ -212,7 +213,7 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
                 now = if buckets.iter().all(is_plain) { now } else { before };
             }
             let (mut keys, mut input, mut expected) =
-                (Vec::new(), script::Input::new(), Vec::new());
+                (Vec::new(), script::Input::new(Timestamp(before)), Vec::new());
             for _ in 0..rng.u8(1..4) {
                 let times = if rng.u8(..4) == 0 { rng.u16(2..40) } else { 1 };
                 let group: Vec<_> = (0..rng.usize(1..4).min(rng.usize(1..4)))

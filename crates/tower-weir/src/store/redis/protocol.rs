@@ -58,7 +58,7 @@ impl Protocol for BucketProtocol {
         let scripts_needed = if may_be_proxy { SCRIPTS_FOR_A_PROXY } else { 1 };
         let mut pipeline = Pipeline::with_capacity(runs.len());
         let mut key = Vec::with_capacity(64);
-        let mut input = script::Input::new();
+        let mut input = script::Input::new(Timestamp(dialect.last_heard));
         let usual_options = options_for(dialect);
         for run in &runs {
             if run.asking {

@@ -4,15 +4,16 @@
 //! (1) and times (2); its schedule and rate as they are stored (16); then rate, period, burst and
 //! cost. If there is only that, it stands for the entry of every key. There may follow, in this order:
 //!
+//! - with `CALENDAR`, the start and the end of the window that Redis's clock is likely to be in, and
+//!   how many bytes of the calendar are left (2). Those are its months (1); the anchor's month number
+//!   (2), day of the month (1) and days from the epoch (2); where in the input the zone's spans are (4)
+//!   and how many (2); and the spans, unless an earlier entry had them. A span is its end (4) and its
+//!   offset (4);
 //! - with `NUMBERED`, the number and the deadline;
 //! - with `IN_TURN`, since when it has waited (8), how early it may be (4), its client (4) and
 //!   weight (2), its tier (1) and the last one (1), whether it claims (1), and bits for whether it
 //!   adapts, may wait and insists (1), and the ceiling that its instance knows (4);
 //! - the action's own arguments;
-//! - with `CALENDAR`, its months (1); the anchor's month number (2), day of the month (1) and days
-//!   from the epoch (2); where in the input the zone's spans are (4) and how many (2); and how many
-//!   bytes of spans come next (2), which is none for a zone that an earlier entry had. A span is its
-//!   end (4) and its offset (4);
 //! - with `PLACES`, the holder (8). Entering is a take, renewing a charge and leaving a refund.
 //!
 //! Entries have an even length. An odd one ends with 25 bytes of [`Options`]: flags (1), the writer
@@ -126,11 +127,13 @@ pub(super) struct Input {
     bytes: Vec<u8>,
     /// Where each zone's spans are.
     zones: Vec<(Zone, u32)>,
+    /// What Redis's clock has said lately. If it is wrong, a calendar only costs the script more.
+    time: Timestamp,
 }
 
 impl Input {
-    pub(super) fn new() -> Self {
-        Self { bytes: Vec::with_capacity(128), zones: Vec::new() }
+    pub(super) fn new(time: Timestamp) -> Self {
+        Self { bytes: Vec::with_capacity(128), zones: Vec::new(), time }
     }
 
     /// The script's argument. Plain entries that are all alike, as those of one limit are, go as one.
@@ -191,6 +194,7 @@ impl Input {
         out.put_uint(schedule.phase.into(), 3);
         out.put_uint(op.quota.tokens, 6);
         self.add_numbers([op.quota.tokens, op.quota.period.0, op.quota.burst, op.cost]);
+        op.quota.calendar().iter().for_each(|calendar| self.add_calendar(calendar));
         if let Some(Numbered { number, deadline, .. }) = numbered {
             self.add_numbers([*number, deadline.0]);
         }
@@ -199,9 +203,7 @@ impl Input {
             Some(snapshot) => self.add_snapshot(snapshot),
             None => self.add_arguments(op.action),
         }
-        if let Some(calendar) = op.quota.calendar() {
-            self.add_calendar(&calendar);
-        } else if op.quota.is_concurrent() {
+        if op.quota.is_concurrent() {
             let holder = if let Action::Place { holder, .. } = op.action { holder } else { 0 };
             self.bytes.put_u64_le(holder);
         }
@@ -262,22 +264,23 @@ impl Input {
     }
 
     fn add_calendar(&mut self, calendar: &Calendar) {
+        const FIELD_BYTES: usize = 12;
+        self.add_numbers([0, 1].map(|windows| calendar.turn_after(self.time, windows).0));
         let (out, (month, day, days_from_epoch)) = (&mut self.bytes, calendar.anchor());
+        let spans = calendar.zone.spans();
+        let earlier = self.zones.iter().find(|(zone, _)| *zone == calendar.zone).map(|(_, at)| *at);
+        out.put_u16_le((FIELD_BYTES + if earlier.is_some() { 0 } else { spans.len() * 8 }) as u16);
+        let spans_at = earlier.unwrap_or((out.len() + FIELD_BYTES) as u32);
+
         out.put_u8(if let Length::Months(months) = calendar.length { months as u8 } else { 0 });
         out.put_u16_le(month as u16);
         out.put_u8(day);
         out.put_u16_le(days_from_epoch as u16);
-
-        let spans = calendar.zone.spans();
-        let earlier = self.zones.iter().find(|(zone, _)| *zone == calendar.zone).map(|(_, at)| *at);
-        // After the three numbers that are still to come.
-        let spans_at = earlier.unwrap_or(out.len() as u32 + 8);
         out.put_u32_le(spans_at);
         out.put_u16_le(spans.len() as u16);
         if earlier.is_some() {
-            return out.put_u16_le(0);
+            return;
         }
-        out.put_u16_le(spans.len() as u16 * 8);
         for span in spans {
             out.put_u32_le(span.until);
             out.put_i32_le(span.offset);

@@ -3,9 +3,8 @@
 -- Reads a calendar from the input. Gives its windows, and the position after it.
 local function read_calendar(position, period)
   local DAY = 86400
-  local months, month, day, anchor, spans_at, spans, inline
-  months, month, day, anchor, spans_at, spans, inline, position =
-    unpack_from('<BHBHI4HH', input, position)
+  local bytes, fields = unpack_from('<H', input, position + 16) -- main.lua reads the guess before it
+  local months, month, day, anchor, spans_at, spans = unpack_from('<BHBHI4H', input, fields)
   local days = months > 0 and months * 146097 / 4800 or period / 1e6 / DAY
 
   local function first_of(number)
@@ -40,6 +39,6 @@ local function read_calendar(position, period)
     return window
   end
 
-  return { start = start, number = window_of }, position + inline
+  return { start = start, number = window_of }, fields + bytes
 end
 

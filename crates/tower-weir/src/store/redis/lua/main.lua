@@ -1,13 +1,16 @@
 return run
 end -- of `general`
 
--- The usual entry is worked out here, in line: a take or a charge that is alone in its group and
--- fits, with small numbers, on a bucket whose first count has its schedule and rate. Its reply
--- is the first 44 bytes of the value that it wrote.
+-- The usual entry is worked out here, in line, at a fifth of the cost: a take or a charge that fits,
+-- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the
+-- first 44 bytes of the value that it wrote.
+--
+-- A group is first tried with no writes. If all of its entries are usual, they are run again one by one.
 local PLAIN, WITH_TAIL, HEAD = 0xB200, 0xB201, '>Hc16I6I6I7I7'
 local index, position, replies, count, run = 1, 1, 0, #keys, nil
 local all_alike = length == 52 -- one entry stands for all
-local action, flags, times, terms, rate, period, burst, cost, after, is_plain
+local action, flags, times, terms, rate, period, burst, cost, after, is_plain, has_more
+local tried_from, tried_position, tried_to -- `tried_from` is nil unless a group is being tried
 local has_no_old_keys -- of format 1, for any key that is missing; nil until one is
 if not IMPORTS or options >= ASKING then has_no_old_keys = not IMPORTS end
 local fresh, fresh_expiry -- what that one entry makes of a missing key
@@ -15,15 +18,16 @@ while index <= count do
   if not (all_alike and action) then
     action, flags, times, terms, rate, period, burst, cost, after = unpack_from(ENTRY, input, position)
     local is_reread = flags % 16 >= 8
-    if is_reread then flags = flags - 8 end
-    -- A take or a charge, with no other flags but WINDOWED (1) and NUMBERED (4), or IN_TURN (32).
-    is_plain = action <= 1 and (flags <= 5 and flags % 4 <= 1 or flags == 32) and notes == 0 and cost > 0
+    has_more, flags = flags % 32 >= 16, flags - flags % 32 + flags % 8
+    -- A take or a charge, with WINDOWED (1), CALENDAR (2) and NUMBERED (4), or else with IN_TURN (32).
+    is_plain = action <= 1 and flags <= 32 and notes == 0 and cost > 0
+    if has_more and not tried_from and index > (tried_to or 0) then tried_from, tried_position = index, position end
     if is_reread and is_plain then
       values[index] = call('MGET', keys[index])[1]
       is_plain = values[index] -- if it has just been deleted, its old key has not been looked for
     end
   end
-  local value, reply, next_position = values[index], nil, after
+  local value, reply, next_position, is_usual = values[index], nil, after, false
   if not value and has_no_old_keys == nil and is_plain then
     if index == count then
       has_no_old_keys = redis.pcall('PTTL', ARGV[index + 1] or keys[index]:sub(1, -3)) == -2 -- needs no table
@@ -45,8 +49,9 @@ while index <= count do
   if fresh and not value then
     reply = call('SET', keys[index], fresh, UNIT, fresh_expiry, 'NX') and fresh
   elseif is_plain and (value and #value >= 44 or not value and has_no_old_keys) then
-    local is_usual, used, credit, at, made, kept_ms = true, 0, 0, now, now, 0
+    local used, credit, at, made, kept_ms = 0, 0, now, now, 0
     local ends_ms, tail, turn
+    is_usual = true
     if value then
       local kind, stored_terms, bytes
       kind, stored_terms, used, credit, at, made = unpack_from(HEAD, value)
@@ -74,9 +79,15 @@ while index <= count do
       ends_ms = (ends_ms - ends_ms % 1000) / 1000
     else
       local start = now - now % period
-      is_usual = is_usual and used <= rate
+      local ends = start + period
+      if flags % 4 >= 2 then
+        local bytes
+        start, ends, bytes, next_position = unpack_from('<ddH', input, after)
+        next_position = next_position + bytes
+      end
+      is_usual = is_usual and used <= rate and start <= now and now < ends
       used = (at < start and 0 or used) + cost * times
-      ends_ms = start + period + 999
+      ends_ms = ends + 999
       ends_ms = (ends_ms - ends_ms % 1000) / 1000
       if credit > ends_ms then ends_ms = credit end
       credit, is_usual = ends_ms, is_usual and used <= burst and used <= rate
@@ -85,7 +96,7 @@ while index <= count do
     if flags % 8 >= 4 and is_usual then
       -- Only a first receipt, or one that replaces this writer's last, is written here.
       local number, deadline
-      number, deadline, next_position = unpack_from('<dd', input, after)
+      number, deadline, next_position = unpack_from('<dd', input, next_position)
       local ends_s = (deadline - deadline % 1e6) / 1e6 + 1
       if kept_ms < now_ms then
         kept_ms = ends_s * 1000
@@ -107,7 +118,7 @@ while index <= count do
       tail = value:sub(45)
     end
 
-    if is_usual then
+    if is_usual and not tried_from then
       reply = pack(HEAD, tail and WITH_TAIL or PLAIN, terms, used, credit, now, made)
       local stored = tail and reply .. tail or reply
       local expiry = format('%d', (ends_ms > kept_ms and ends_ms or kept_ms) - origin_ms)
@@ -123,14 +134,22 @@ while index <= count do
       end
     end
   end
-  if not reply then
-    run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
-      notes, UNIT, origin_ms, IMPORTS, options >= ASKING, writer, connected, broke)
-    reply, index, next_position = run(index, position)
+
+  if tried_from and is_usual and has_more then
+    index, position = index + 1, next_position
+  elseif tried_from and is_usual then
+    tried_to, index, position, tried_from = index, tried_from, tried_position, nil
+  else
+    if not reply then
+      run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
+        notes, UNIT, origin_ms, IMPORTS, options >= ASKING, writer, connected, broke)
+      reply, index, next_position = run(tried_from or index, tried_from and tried_position or position)
+      tried_from = nil
+    end
+    if count == 1 then return reply end
+    if not all_alike then position = next_position end
+    index, replies = index + 1, replies + 1
+    values[replies] = reply
   end
-  if count == 1 then return reply end
-  if not all_alike then position = next_position end
-  index, replies = index + 1, replies + 1
-  values[replies] = reply
 end
 return table.concat(values, '', 1, replies)

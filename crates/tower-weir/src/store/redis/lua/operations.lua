@@ -243,6 +243,11 @@ local function run(index, position, times)
     key = keys[index], index = index, action = action, schedule = terms:sub(1, 10),
     rate = rate, period = period, burst = burst, cost = cost, kept = 0,
   }
+  if has(flags, CALENDAR) then
+    op.windows, position = read_calendar(position, period)
+  elseif has(flags, WINDOWED) then
+    op.windows = windows_from_epoch(period)
+  end
   if has(flags, NUMBERED) then number, deadline, position = unpack_from('<dd', input, position) end
   if has(flags, IN_TURN) then
     local has_floor = not (has(flags, PLACES) or has(flags, WINDOWED))
@@ -256,11 +261,6 @@ local function run(index, position, times)
   if ARGUMENTS[action] then
     arguments = { unpack_from(ARGUMENTS[action], input, position) }
     position = table.remove(arguments)
-  end
-  if has(flags, CALENDAR) then
-    op.windows, position = read_calendar(position, period)
-  elseif has(flags, WINDOWED) then
-    op.windows = windows_from_epoch(period)
   end
 
   local value = values[index]
