@@ -254,6 +254,7 @@ local function run(index, position, times)
     op.turn, position = read_turn(input, position, op.key, now, rate, period, burst, has_floor and cost or 0)
   end
   if has(flags, PLACES) then
+    run_place = run_place or define_places()
     local reply, after = run_place(op, position)
     return reply, index, after
   end

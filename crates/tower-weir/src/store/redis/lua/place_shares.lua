@@ -3,6 +3,9 @@
 -- The state is one value beside the holders. Each client that has a share also has a set of its own.
 -- As in shares.lua, these keys are not among KEYS.
 
+-- This file and places.lua are the body of one function, so that only a call with places makes their closures.
+local function define_places()
+
 local STATE, STATE_BYTES, STATE_KEPT_MS = '>dddddddddddddd', 112, '60000'
 local CONTESTED, TOP_TRUSTED, LEAST_TRUSTED, BETWEEN_PRESSURES = 10e6, 1e6, 250e3, 1e6
 

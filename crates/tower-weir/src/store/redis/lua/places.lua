@@ -102,3 +102,7 @@ local function run_place(op, position)
   return pack('<BHdddddddd', note + HAS_KEPT, admitted and 1 or 0, used, 0, now, 0, 0, 0, kept, ceiling), after
 end
 
+return run_place
+end -- of `define_places`
+local run_place
+
