@@ -91,7 +91,8 @@ impl Outbox {
                 is_up(pending.digest()).then(|| {
                     let unsent =
                         pending.spend((Cause::Overdraft, 1, &op.quota), op.cost, &found, time);
-                    self.schedule(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
+                    // The bound allows for checks that miss these tokens, as other instances' do.
+                    self.enqueue(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
                     op.applied(found, 1)
                 })
             };

@@ -85,7 +85,8 @@ impl Outbox {
         !self.is_empty() && self.buckets.read(id, |_| ()).is_some()
     }
 
-    /// A number that stays the same until the bucket gets a further change. Reading it takes no lock.
+    /// A number that stays the same until the bucket gets a further change that checks must follow.
+    /// Reading it takes no lock.
     #[inline]
     pub(crate) fn edition(&self, id: BucketId) -> u32 {
         self.changes[id.bits() % CHANGE_COUNTERS].load(Relaxed)
@@ -226,7 +227,7 @@ impl Outbox {
         self.buckets.with(id, now, |shard| shard.edit_existing(id, change))
     }
 
-    /// Has the bucket sent no later than `urgency` says.
+    /// Has the bucket sent no later than `urgency` says, and ahead of any later check.
     #[inline]
     pub(super) fn schedule(
         &self,
@@ -236,6 +237,18 @@ impl Outbox {
         now: Timestamp,
     ) {
         self.changes[id.bits() % CHANGE_COUNTERS].fetch_add(1, Relaxed);
+        self.enqueue(id, pending, urgency, now);
+    }
+
+    /// The same, but checks may still join a call that is ahead of it.
+    #[inline]
+    pub(super) fn enqueue(
+        &self,
+        id: BucketId,
+        pending: &mut Pending,
+        urgency: Urgency,
+        now: Timestamp,
+    ) {
         let due = urgency.due(now);
         if due >= pending.due {
             return;
