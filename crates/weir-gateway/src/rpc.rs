@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Version, header::CONTENT_TYPE, request::Parts};
 
+static CONNECT_TIMEOUT: HeaderName = HeaderName::from_static("connect-timeout-ms");
 static CONNECT_VERSION: HeaderName = HeaderName::from_static("connect-protocol-version");
 
 fn has_type(request: &Parts, start: &str) -> bool {
@@ -23,8 +24,8 @@ pub(crate) fn deadline(request: &Parts) -> Option<Duration> {
     if has_type(request, "application/grpc") {
         return tower_weir::internal::grpc_timeout(&request.headers);
     }
+    let millis = request.headers.get(&CONNECT_TIMEOUT)?;
     let is_connect =
         has_type(request, "application/connect+") || request.headers.contains_key(&CONNECT_VERSION);
-    let millis = request.headers.get("connect-timeout-ms").filter(|_| is_connect)?;
-    millis.to_str().ok()?.parse().ok().map(Duration::from_millis)
+    millis.to_str().ok()?.parse().ok().filter(|_| is_connect).map(Duration::from_millis)
 }

@@ -30,22 +30,28 @@ pub(super) fn is_websocket<B>(request: &Request<B>) -> bool {
         && (request.version(), request.method()) == (Version::HTTP_11, &Method::GET)
 }
 
-fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<SmallVec<[_; 4]>>()
-    {
+/// Drops the hop-by-hop headers, and any others that are `unwanted`, in one pass over the names.
+fn drop_unwanted(headers: &mut HeaderMap, websocket: bool, unwanted: impl Fn(&HeaderName) -> bool) {
+    let mut names = SmallVec::<[HeaderName; 4]>::new();
+    for name in headers.keys() {
+        if is_hop_by_hop(name) || unwanted(name) {
+            names.push(name.clone());
+        }
+    }
+    for name in &names {
+        if name == TRANSFER_ENCODING {
+            headers.remove(CONTENT_LENGTH);
+        }
         headers.remove(name);
     }
-}
-
-pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
-    }
-    remove_where(headers, is_hop_by_hop);
     if websocket {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
     }
+}
+
+pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
+    drop_unwanted(headers, websocket, |_| false);
 }
 
 /// All of a header's lines, each followed by the `separator`.
@@ -58,13 +64,20 @@ fn lines_of(headers: &HeaderMap, name: &HeaderName, separator: &[u8]) -> SmallVe
     text
 }
 
-fn add_to_forwarded_for(headers: &mut HeaderMap, peer: IpAddr) {
-    let mut chain = lines_of(headers, &X_FORWARDED_FOR, b", ");
-    if write!(chain, "{peer}").is_ok()
-        && let Ok(chain) = HeaderValue::from_bytes(&chain)
-    {
-        headers.insert(&X_FORWARDED_FOR, chain);
+/// Adds `peer` to the `chain` of addresses, which is empty or ends in a separator.
+fn forwarded_for(mut chain: SmallVec<[u8; 64]>, peer: IpAddr) -> Option<HeaderValue> {
+    match peer {
+        // `Display` would take several times as long.
+        IpAddr::V4(peer) => {
+            for octet in peer.octets() {
+                chain.extend(itoa::Buffer::new().format(octet).bytes());
+                chain.push(b'.');
+            }
+            chain.pop();
+        }
+        IpAddr::V6(peer) => write!(chain, "{peer}").ok()?,
     }
+    HeaderValue::from_bytes(&chain).ok()
 }
 
 /// Leaves the client's host in `Host`, whichever way it came.
@@ -78,8 +91,8 @@ pub(super) fn prepare_request(
     let takes_trailers = has_token(headers, TE, "trailers");
     let in_target =
         parts.uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok());
-    let host = in_target.or_else(|| headers.get(HOST).cloned());
-    drop_hop_by_hop(headers, websocket);
+    let is_trusted = peer.is_some_and(|peer| policy.trusts(peer));
+    drop_unwanted(headers, websocket, |name| !is_trusted && names_client(name, policy));
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
@@ -90,15 +103,16 @@ pub(super) fn prepare_request(
     {
         headers.insert(COOKIE, cookies);
     }
-    if !peer.is_some_and(|peer| policy.trusts(peer)) {
-        remove_where(headers, |name| names_client(name, policy));
+    let chain =
+        if is_trusted { lines_of(headers, &X_FORWARDED_FOR, b", ") } else { SmallVec::new() };
+    if let Some(chain) = peer.and_then(|peer| forwarded_for(chain, peer)) {
+        headers.insert(&X_FORWARDED_FOR, chain);
     }
-    if let Some(peer) = peer {
-        add_to_forwarded_for(headers, peer);
-    }
-    headers.entry(&X_FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
-    if let Some(host) = host {
-        headers.entry(&X_FORWARDED_HOST).or_insert_with(|| host.clone());
+    headers.entry(&X_FORWARDED_PROTO).or_insert(const { HeaderValue::from_static("http") });
+    if let Some(host) = in_target {
         headers.insert(HOST, host);
+    }
+    if let Some(host) = headers.get(HOST).cloned() {
+        headers.entry(&X_FORWARDED_HOST).or_insert(host);
     }
 }

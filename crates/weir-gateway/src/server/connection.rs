@@ -102,7 +102,7 @@ impl NewConnection {
             Watchdog::new(activity.clone(), settings, draining, accepted, shared.max_age);
         let linger_timeout = settings.linger_timeout.get();
         let requests = ConnectionService {
-            handler,
+            handler: handler.into(),
             peer,
             activity: activity.clone(),
             linger_timeout,

@@ -1,6 +1,6 @@
 //! One request on its way to the handler, and its response on the way back.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{cell::RefCell, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future};
@@ -27,7 +27,8 @@ type Answer<B> = Response<WatchedBody<Either<B, Full<Bytes>>>>;
 
 /// What all of a connection's requests pass through.
 pub(super) struct ConnectionService<H> {
-    pub(super) handler: H,
+    /// The connection's own clone. One for each request would have all cores write the same reference counts.
+    pub(super) handler: RefCell<H>,
     pub(super) peer: SocketAddr,
     pub(super) activity: Arc<Activity>,
     pub(super) linger_timeout: Duration,
@@ -55,7 +56,7 @@ impl<H: Handler> ConnectionService<H> {
                 access_log::note_sender(&head);
                 request = Request::from_parts(head, body);
             }
-            let handled = self.handler.clone().call(request);
+            let handled = self.handler.borrow_mut().call(request);
             handled.map(|Ok(response)| response.map(Either::Left)).right_future()
         };
         response.map(move |mut response| {
