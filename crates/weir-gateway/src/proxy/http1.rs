@@ -8,7 +8,6 @@ use std::{
 use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode, Uri};
 use hyper::{body::Incoming, client::conn::http1};
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -16,7 +15,8 @@ use tokio::{
 use tower::ServiceExt;
 
 use super::{
-    connector::Connector, error::ForwardError, http1_connection::Http1Connection, upload::Upload,
+    connector::Connector, error::ForwardError, http1_connection::Http1Connection, stacks::Stacks,
+    upload::Upload,
 };
 use crate::config::ProxyConfig;
 
@@ -33,8 +33,8 @@ pub(super) struct Http1Pool {
 
 /// Connections between requests. There are never more than were in use at once.
 struct Unused {
-    /// Each with when its time is up, which is in order.
-    connections: Mutex<Vec<(Http1Connection, Instant)>>,
+    /// Each with when its time is up.
+    connections: Stacks<(Http1Connection, Instant)>,
     added: Notify,
     idle_timeout: Duration,
     start_sweeping: Once,
@@ -43,12 +43,13 @@ struct Unused {
 impl Unused {
     /// The latest, so that those beyond the need run out their time.
     fn take(&self) -> Option<Http1Connection> {
-        let (connection, until) = self.connections.lock().pop()?;
-        if Instant::now() < until {
-            return Some(connection);
+        loop {
+            let (connection, until) = self.connections.pop()?;
+            if Instant::now() < until {
+                return Some(connection);
+            }
+            connection.close();
         }
-        connection.close();
-        None
     }
 
     async fn next(&self) -> Http1Connection {
@@ -65,7 +66,7 @@ impl Unused {
             tokio::spawn(sweep(Arc::downgrade(self), self.idle_timeout.min(SWEEP)));
         });
         let until = Instant::now() + self.idle_timeout;
-        self.connections.lock().push((connection, until));
+        self.connections.push((connection, until));
         self.added.notify_one();
     }
 }
@@ -77,8 +78,11 @@ async fn sweep(unused: Weak<Unused>, interval: Duration) {
         let is_over = |(connection, until): &mut (Http1Connection, Instant)| {
             *until <= now || !connection.is_still_open()
         };
-        let over: Vec<_> = unused.connections.lock().extract_if(.., is_over).collect();
-        over.into_iter().for_each(|(connection, _)| connection.close());
+        unused
+            .connections
+            .take_where(is_over)
+            .into_iter()
+            .for_each(|(connection, _)| connection.close());
     }
 }
 
@@ -89,7 +93,7 @@ impl Http1Pool {
             .max_headers(MOST_RESPONSE_HEADERS)
             .preserve_header_case(settings.preserve_header_case);
         let unused = Unused {
-            connections: Mutex::default(),
+            connections: Stacks::new(),
             added: Notify::new(),
             idle_timeout: settings.idle_timeout.get(),
             start_sweeping: Once::new(),

@@ -9,6 +9,7 @@ mod http1_connection;
 mod http2;
 mod socket;
 mod spare;
+mod stacks;
 mod stream_place;
 mod telemetry;
 mod upload;

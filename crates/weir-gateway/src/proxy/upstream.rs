@@ -1,9 +1,12 @@
 //! Sending a request to the upstream: how, how long it is waited for, and whether twice.
 
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use anyhow::Result;
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::{
+    FutureExt, TryFutureExt,
+    future::{Either, select},
+};
 use http::{
     HeaderValue, Request, Response, Uri, Version,
     header::{HOST, TRANSFER_ENCODING},
@@ -11,7 +14,7 @@ use http::{
     uri::{PathAndQuery, Scheme},
 };
 use http_body::Body;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep};
 
 use tower_weir::TimedBody;
 use weir_meter::Metered;
@@ -23,6 +26,7 @@ use super::{
     http1::Http1Pool,
     http2::Http2Pool,
     spare::Spare,
+    stacks::Stacks,
     upload::{RequestBody, Source, Upload},
 };
 
@@ -40,6 +44,9 @@ pub(super) struct Upstream {
     settings: ProxyConfig,
     http1: Http1Pool,
     http2: Http2Pool,
+    /// Those of requests that have been answered. To put a running timer off takes no lock, but
+    /// to start one and to stop it each take the lock that all of tokio's timers share.
+    timers: Stacks<Pin<Box<Sleep>>>,
 }
 
 impl Upstream {
@@ -52,6 +59,7 @@ impl Upstream {
             settings: settings.clone(),
             http1: Http1Pool::new(http1, origin.path_and_query("/").build()?, settings),
             http2: Http2Pool::new(http2, settings),
+            timers: Stacks::new(),
         })
     }
 
@@ -78,10 +86,13 @@ impl Upstream {
         let version = parts.version;
         let mut sending = self.send_once(Request::from_parts(parts, upload), false);
         Ok(async move {
-            let (mut deadline, mut earlier) = (Instant::now() + patience, None);
+            let (mut timer, mut earlier) = (self.timer(patience), None);
             loop {
-                let error = match patiently(&mut sending, &source, &mut deadline, patience).await {
-                    Ok(response) => return Ok(tie_to(source, response)),
+                let error = match patiently(&mut sending, &source, &mut timer, patience).await {
+                    Ok(response) => {
+                        self.timers.push(timer);
+                        return Ok(tie_to(source, response));
+                    }
                     Err(error) => error,
                 };
                 let is_safe = match error {
@@ -101,6 +112,12 @@ impl Upstream {
                 sending = self.send_once(again, true);
             }
         })
+    }
+
+    fn timer(&self, length: Duration) -> Pin<Box<Sleep>> {
+        let Some(mut timer) = self.timers.pop() else { return Box::pin(sleep(length)) };
+        timer.as_mut().reset(Instant::now() + length);
+        timer
     }
 
     /// Makes the client's request one for the upstream.
@@ -188,17 +205,21 @@ fn tie_to(source: Source, mut response: Response<Download>) -> Response<Download
 async fn patiently(
     mut sending: impl Future<Output = Outcome> + Unpin,
     source: &Source,
-    deadline: &mut Instant,
+    timer: &mut Pin<Box<Sleep>>,
     patience: Duration,
 ) -> Outcome {
     loop {
-        match (timeout_at(*deadline, &mut sending).await, source.progress()) {
-            (Ok(Err(_)), Some(upload)) if upload.failed => return Err(ForwardError::BadUpload),
-            (Ok(outcome), _) => return outcome,
-            (Err(_), Some(upload)) if upload.last_moved + patience > *deadline => {
-                *deadline = upload.last_moved + patience;
+        let outcome = match select(&mut sending, &mut *timer).await {
+            Either::Left((outcome, _)) => Some(outcome),
+            Either::Right(_) => None,
+        };
+        match (outcome, source.progress()) {
+            (Some(Err(_)), Some(upload)) if upload.failed => return Err(ForwardError::BadUpload),
+            (Some(outcome), _) => return outcome,
+            (None, Some(upload)) if upload.last_moved + patience > timer.deadline() => {
+                timer.as_mut().reset(upload.last_moved + patience);
             }
-            (Err(_), _) => return Err(ForwardError::Slow(format!("no response in {patience:?}"))),
+            (None, _) => return Err(ForwardError::Slow(format!("no response in {patience:?}"))),
         }
     }
 }
