@@ -63,6 +63,7 @@ enum Work {
     Flood,
     Keys,
     Cluster,
+    TwoLimits,
     Overdraft,
     Settlements,
     Latency,
@@ -115,6 +116,7 @@ async fn main() -> Result<()> {
             Work::Flood => store::flood(plan, &mut report).await,
             Work::Keys => store::many_keys(plan, &mut report).await,
             Work::Cluster => store::many_keys_on_a_cluster(plan, &mut report).await,
+            Work::TwoLimits => store::two_limits(plan, &mut report).await,
             Work::Overdraft => overdraft::many_keys(plan, &mut report).await,
             Work::Settlements => overdraft::settlements(plan, &mut report).await,
             Work::Distance => {

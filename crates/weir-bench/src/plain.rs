@@ -93,3 +93,14 @@ impl<C: ConnectionLike + Clone + Send + 'static> Contender for Plain<C> {
         Ok(true)
     }
 }
+
+/// Two buckets for each client, which are asked at the same time. It needs keys for twice the clients.
+#[derive(Clone)]
+pub(crate) struct Twice<C>(pub(crate) [Plain<C>; 2]);
+
+impl<C: ConnectionLike + Clone + Send + 'static> Contender for Twice<C> {
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let [first, second] = &mut self.0;
+        tokio::try_join!(first.decide(2 * client), second.decide(2 * client + 1)).map(|_| true)
+    }
+}

@@ -10,9 +10,9 @@ use weir_testkit::{Cluster, Fault, Proxy, Server};
 use crate::{
     Plan,
     load::{self, Contender, IN_FLIGHT, Turn},
-    plain::{self, Plain},
+    plain::{self, Plain, Twice},
     report::{Report, Target},
-    weir::{self, ThreeIdentities, Weir},
+    weir::{self, ThreeIdentities, TwoLimits, Weir},
 };
 
 pub(crate) const MANY: usize = 100_000;
@@ -150,6 +150,17 @@ pub(crate) async fn many_keys_on_a_cluster(plan: Plan, report: &mut Report) -> R
         let cluster = Cluster::start();
         load.compare(&cluster.nodes, plain::cluster(&cluster.url()).await?, plan, report).await?;
     }
+    Ok(())
+}
+
+pub(crate) async fn two_limits(plan: Plan, report: &mut Report) -> Result<()> {
+    let (title, cluster) = ("100,000 clients with two limits, three shards", Cluster::start());
+    let ours = TwoLimits(Weir::new(weir::on(&cluster.url()), ROOMY, MANY, true).await?);
+    let one = Plain::new(plain::cluster(&cluster.url()).await?, ROOMY, 2 * MANY, true).await?;
+    let (theirs, load) = (Twice([one.clone(), one]), Load::new(title, MANY, Target::AtLeast(1.0)));
+    let (ours, theirs) =
+        (|| load.turn(&ours, &cluster.nodes, plan), || load.turn(&theirs, &cluster.nodes, plan));
+    report.compare(title, "plain", load.target, load::interleave(title, plan, ours, theirs).await?);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tower_weir::{Bucket, Check, Identity, Limiter, LimiterBuilder, Quota, Source};
+use tower_weir::{Bucket, Check, Identity, Limiter, LimiterBuilder, Quota, Source, Verdict};
 
 use crate::{load::Contender, plain};
 
@@ -68,11 +68,27 @@ impl Contender for ThreeIdentities {
     async fn decide(&mut self, client: usize) -> Result<bool> {
         let Weir { limiter, buckets, .. } = &self.0;
         let check = |next: usize| Check::new(buckets[(client + next) % buckets.len()].clone(), 1);
-        let verdict = limiter.check_all([0, 1, 2].map(check)).await;
-        let is_exact = verdict.decisions().iter().all(|one| one.source() == Source::Redis);
-        ensure!(verdict.is_allowed() && is_exact, "{verdict:?}");
-        Ok(true)
+        is_admitted_by_redis(limiter.check_all([0, 1, 2].map(check)).await)
     }
+}
+
+/// Each request takes from its client's bucket, and from that client's monthly quota.
+#[derive(Clone)]
+pub(crate) struct TwoLimits(pub(crate) Weir);
+
+impl Contender for TwoLimits {
+    async fn decide(&mut self, client: usize) -> Result<bool> {
+        let Weir { limiter, buckets, .. } = &self.0;
+        let rate = buckets[client].clone();
+        let month = Bucket::new("month", rate.identity(), Quota::per_month(1_000_000_000))?;
+        is_admitted_by_redis(limiter.check_all([rate, month].map(|it| Check::new(it, 1))).await)
+    }
+}
+
+fn is_admitted_by_redis(verdict: Verdict) -> Result<bool> {
+    let is_exact = verdict.decisions().iter().all(|one| one.source() == Source::Redis);
+    ensure!(verdict.is_allowed() && is_exact, "{verdict:?}");
+    Ok(true)
 }
 
 /// Each request takes an estimate of three tokens, and settles it at one.
