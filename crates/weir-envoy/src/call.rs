@@ -107,14 +107,16 @@ impl<'a> Plan<'a> {
             if self.goes_with_the_others(step) {
                 together.push(check);
             } else {
-                apart.push(limiter.check_all([check]));
+                apart.push(check);
             }
         }
+        // From a list of known length, so that the large futures are allocated and moved once.
+        let apart = join_all(apart.into_iter().map(|check| limiter.check_all([check])));
         let together = (!together.is_empty()).then(|| Box::pin(limiter.check_all(together)));
         let beside = self.steps.iter().flatten().filter_map(|step| step.beside.as_ref());
         let writes = join_all(beside.clone().map(|beside| beside.write(limiter)));
         let looks = join_all(beside.map(|beside| beside.look(limiter)));
-        let checks = pin!(join3(OptionFuture::from(together), join_all(apart), writes));
+        let checks = pin!(join3(OptionFuture::from(together), apart, writes));
         let (beside, (together, apart, _)) = match select(looks, checks).await {
             Either::Left((levels, checks)) => (levels, checks.await),
             Either::Right((decided, looks)) => {

@@ -64,16 +64,8 @@ impl Bucket {
     /// If the quota is outside its [range](Quota#range), or the name is not 1
     /// to 64 ASCII letters, digits, `-`, `_`, `.` or `:`.
     pub fn new(name: &str, identity: Identity, quota: Quota) -> Result<Self, ConfigError> {
-        let name = Name::new(name)?;
-        quota.validate().map_err(|error| error.within(format_args!("bucket {name:?}")))?;
-        Ok(Self {
-            name,
-            identity,
-            quota,
-            fallback: Fallback::default_for(&identity),
-            overdraft: 0,
-            tracking: None,
-        })
+        let (name, fallback) = (Name::new(name)?, Fallback::default_for(&identity));
+        Self { name, identity, quota, fallback, overdraft: 0, tracking: None }.with_quota(quota)
     }
 
     /// The same bucket under another quota, as for an [override](crate::Limiter::set_override).
@@ -82,7 +74,15 @@ impl Bucket {
     ///
     /// If the quota is outside its [range](Quota#range).
     pub fn with_quota(self, quota: Quota) -> Result<Self, ConfigError> {
-        Self::new(self.name(), self.identity, quota).map(|_| Self { quota, ..self })
+        quota.validate().map_err(|error| error.within(format_args!("bucket {:?}", self.name)))?;
+        Ok(Self { quota, ..self })
+    }
+
+    /// Another client's bucket under the same limit, with no look-up of the name.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_identity(self, identity: Identity) -> Self {
+        Self { identity, ..self }
     }
 
     /// Sets what decides while Redis does not.

@@ -128,6 +128,8 @@ impl Reading<'_> {
             metadata,
             origin: format!("{}:{}", self.file, descriptor.line),
             is_checked_with_no_hits: false.into(),
+            count: Default::default(),
+            hits_asked_for: Default::default(),
         }))
     }
 

@@ -1,6 +1,9 @@
 //! One rule's limit.
 
-use std::{fmt::Write, sync::atomic::AtomicBool};
+use std::{
+    fmt::Write,
+    sync::{OnceLock, atomic::AtomicBool},
+};
 
 use sha2::{Digest, Sha256};
 use tower_weir::{Bucket, ConfigError, Fallback, Identity, Quota};
@@ -38,6 +41,26 @@ pub struct Rule {
     pub(crate) origin: String,
     /// A call with no hits has been seen, so that even one hit may be a charge.
     pub(crate) is_checked_with_no_hits: AtomicBool,
+    pub(super) count: Pattern,
+    pub(super) hits_asked_for: Pattern,
+}
+
+/// A bucket that others are copied from, so that its names are checked and looked up only once.
+#[derive(Debug, Default)]
+pub(super) struct Pattern(OnceLock<Bucket>);
+
+impl Pattern {
+    fn bucket(
+        &self,
+        (identity, quota): (Identity, Quota),
+        new: impl FnOnce() -> Result<Bucket, ConfigError>,
+    ) -> Result<Bucket, ConfigError> {
+        let pattern = match self.0.get() {
+            Some(pattern) => pattern,
+            None => new().map(|pattern| self.0.get_or_init(|| pattern))?,
+        };
+        pattern.clone().with_identity(identity).with_quota(quota)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +86,8 @@ impl Rule {
             metadata: None,
             origin,
             is_checked_with_no_hits: AtomicBool::new(false),
+            count: Pattern::default(),
+            hits_asked_for: Pattern::default(),
         }
     }
 
@@ -103,11 +128,10 @@ impl Rule {
     ///
     /// If the quota is out of range.
     pub fn bucket(&self, identity: Identity, quota: Quota) -> Result<Bucket, ConfigError> {
-        let bucket = Bucket::new(&self.limit, identity, quota)?.fallback(self.fallback);
-        match self.allowance {
-            Allowance::FromTheCall => Ok(bucket),
-            _ => bucket.stored_as(COUNT),
-        }
+        self.count.bucket((identity, quota), || match self.allowance {
+            Allowance::FromTheCall => self.new_bucket(quota),
+            _ => self.new_bucket(quota)?.stored_as(COUNT),
+        })
     }
 
     /// A second count beside a descriptor's [`bucket`](Self::bucket), if that one forgets denied
@@ -115,8 +139,12 @@ impl Rule {
     /// the hits that did not fit too. It denies only calls with no hits.
     pub fn hits_asked_for(&self, bucket: &Bucket) -> Option<Bucket> {
         let quota = self.quota().filter(|quota| !quota.is_counter())?;
-        let bucket = Bucket::new(&self.limit, bucket.identity(), quota).ok()?;
-        bucket.fallback(self.fallback).stored_as(HITS_ASKED_FOR).ok()
+        let new = || self.new_bucket(quota)?.stored_as(HITS_ASKED_FOR);
+        self.hits_asked_for.bucket((bucket.identity(), quota), new).ok()
+    }
+
+    fn new_bucket(&self, quota: Quota) -> Result<Bucket, ConfigError> {
+        Ok(Bucket::new(&self.limit, Identity::global(), quota)?.fallback(self.fallback))
     }
 }
 
