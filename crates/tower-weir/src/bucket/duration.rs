@@ -45,6 +45,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
     }
 }
 
+/// The same for a timeout or a wait.
+///
+/// # Errors
+///
+/// Also if it is longer than a day.
+pub fn parse_short_duration(text: &str) -> Result<Duration, ConfigError> {
+    let span = parse_duration(text)?;
+    let is_short = span <= Micros::DAY.to_duration();
+    is_short
+        .then_some(span)
+        .ok_or_else(|| ConfigError::new(format!("{text:?} is longer than a day")))
+}
+
 /// As it parses, in the longest unit that needs no fraction.
 pub fn print_duration(duration: Duration) -> String {
     let (count, unit) = in_whole_units(Micros::of(duration));

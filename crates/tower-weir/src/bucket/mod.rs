@@ -25,7 +25,7 @@ pub(crate) use amount::{MILLION, TRILLION, millionths};
 pub(crate) use calendar::{Calendar, Length};
 pub(crate) use count::Count;
 pub(crate) use date::Date;
-pub use duration::{parse_duration, print_duration};
+pub use duration::{parse_duration, parse_short_duration, print_duration};
 pub(crate) use level::Level;
 pub(crate) use op::{Action, Adjustment, Move, Op, Spending};
 pub use quota::Quota;

@@ -221,19 +221,28 @@ impl CompiledPolicy {
         Request::new(parts, client_ip, &self.resolver, self.ipv6_prefix)
     }
 
+    /// The request, unless it is exempt. One from a blocked network is an error.
+    #[inline]
+    pub(super) fn limited<'a>(
+        &'a self,
+        parts: &'a Parts,
+        client_ip: Option<IpAddr>,
+    ) -> Result<Option<Request<'a>>, Rejection> {
+        let request = self.request(parts, client_ip);
+        self.keep_out_blocked(&request)?;
+        Ok(self.exemption(&request).is_none().then_some(request))
+    }
+
     pub(crate) fn add_checks(
         &self,
         parts: &Parts,
         client_ip: Option<IpAddr>,
         checks: &mut Checks,
     ) -> Result<(), Rejection> {
-        let request = self.request(parts, client_ip);
-        self.keep_out_blocked(&request).inspect_err(|why| self.report(why))?;
-        if self.exemption(&request).is_some() {
-            return Ok(());
-        }
+        let limited = self.limited(parts, client_ip).inspect_err(|why| self.report(why))?;
+        let Some(request) = &limited else { return Ok(()) };
         for compiled in &self.limits {
-            compiled.add_check(&request, checks).inspect_err(|why| self.report(why))?;
+            compiled.add_check(request, checks).inspect_err(|why| self.report(why))?;
         }
         Ok(())
     }
@@ -244,11 +253,9 @@ impl CompiledPolicy {
         if !self.needs_reading {
             return None;
         }
-        let (request, mut reading) =
-            (self.request(parts, self.resolver.client(parts)), Reading::default());
-        if self.keep_out_blocked(&request).is_ok() && self.exemption(&request).is_none() {
-            self.limits.iter().for_each(|compiled| compiled.add_to_reading(&request, &mut reading));
-        }
+        let request = self.limited(parts, self.resolver.client(parts)).ok()??;
+        let mut reading = Reading::default();
+        self.limits.iter().for_each(|compiled| compiled.add_to_reading(&request, &mut reading));
         reading.has_headers = self.headers != HeaderStyle::None;
         (reading.model_call || !reading.sources.is_empty()).then_some(reading)
     }

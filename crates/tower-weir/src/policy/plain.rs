@@ -48,11 +48,7 @@ fn find_client(
     parts: &Parts,
     client_ip: Option<IpAddr>,
 ) -> Result<Option<Identity>, Rejection> {
-    let request = policy.request(parts, client_ip);
-    policy.keep_out_blocked(&request)?;
-    if policy.exemption(&request).is_some() {
-        return Ok(None);
-    }
+    let Some(request) = policy.limited(parts, client_ip)? else { return Ok(None) };
     Ok(match policy.limits[0].cover(&request)? {
         Cover::Of(identity) => Some(identity),
         Cover::Unmet(_) | Cover::Skipped => None,

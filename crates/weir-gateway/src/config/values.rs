@@ -15,7 +15,7 @@ use http::{
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use tower_weir::internal::{parse_duration, print_duration};
+use tower_weir::internal::{parse_short_duration, print_duration};
 
 /// A value that is written as a string.
 pub(crate) trait Value: Sized {
@@ -159,9 +159,7 @@ impl Value for TimeSpan {
     const EXAMPLE: &str = "50ms";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let span = parse_duration(text).map_err(|error| error.to_string())?;
-        let is_short = span <= Duration::from_secs(86_400);
-        is_short.then_some(Self(span)).ok_or_else(|| format!("{text:?} is longer than a day"))
+        parse_short_duration(text).map(Self).map_err(|error| error.to_string())
     }
 
     fn print(&self) -> String {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::text::{Text, Value, choices};
 use crate::{
     ConfigError, HeaderStyle,
-    bucket::{parse_duration, print_duration},
+    bucket::{parse_duration, parse_short_duration, print_duration},
     limiter::Meter,
     policy::{
         CostSource, claims::claim_name, host::HostPattern, origin, path::Pattern, plans::PlanSource,
@@ -132,9 +132,7 @@ impl Value for TimeSpan {
     const EXAMPLE: &str = "50ms";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let span = parse_duration(text).map_err(|error| error.to_string())?;
-        let is_short = span <= Duration::from_secs(86_400);
-        is_short.then_some(Self(span)).ok_or_else(|| format!("{text:?} is longer than a day"))
+        parse_short_duration(text).map(Self).map_err(|error| error.to_string())
     }
 
     fn print(&self) -> String {
