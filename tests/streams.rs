@@ -168,6 +168,20 @@ async fn a_call_with_a_deadline_is_waited_for_until_then() {
 }
 
 #[tokio::test]
+async fn each_call_has_its_own_time_whatever_the_one_before_it_had() {
+    let upstream = upstream_allowing(100).await;
+    let (gateway, client) = (in_front_of(&upstream, "response_timeout = '300ms'"), http2_client());
+    let call = async |path, deadline| {
+        let request = client.post(gateway.url(path)).header("content-type", "application/grpc");
+        status(request.header("grpc-timeout", deadline)).await
+    };
+    // Whether this one is in time depends on the machine.
+    call("/", "400m").await;
+    assert_eq!(call("/late", "120S").await, 200);
+    assert_eq!(call("/late", "400m").await, 504);
+}
+
+#[tokio::test]
 async fn many_cookies_pass_from_an_http2_upstream_too() {
     let upstream = upstream_allowing(100).await;
     let answer = in_front_of(&upstream, "").raw("GET /cookies HTTP/1.0\r\n\r\n").await;
