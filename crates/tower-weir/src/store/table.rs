@@ -119,9 +119,10 @@ impl<R: Record> Table<R> {
             work(&mut Locked { records: &mut records, first_expiry: &shard.first_expiry, now });
         let after = records.len();
         self.count(before, after);
-        let is_full = after == records.capacity();
+        // A client's buckets come together, so there must be room for as many again.
+        let is_full = records.capacity() - after < after.saturating_sub(before);
         drop(records);
-        if after > before && is_full {
+        if is_full {
             self.sweep_or_grow(shard, now);
         }
         if after > before && self.len() > self.capacity {
@@ -323,6 +324,10 @@ mod tests {
             let new = || Until(Timestamp(now + life));
             table.with(id, Timestamp(now), |shard| shard.edit(id, new, |_| ()));
         }
+        room(table)
+    }
+
+    fn room(table: &Table<Until>) -> usize {
         table.shards.iter().map(|shard| shard.records.lock().capacity()).sum()
     }
 
@@ -331,6 +336,22 @@ mod tests {
         let table = Table::new(100_000);
         assert!(flood(&table, 0..50_000, 1_000) < 8_000);
         assert!(table.len() >= 1_000);
+    }
+
+    #[test]
+    fn records_that_come_several_at_once_take_no_more_room() {
+        let (ids, names) = (ClientIds::keyed(1, 2), ["a", "b", "c"].map(Name::unchecked));
+        for at_once in 1..=3 {
+            let table = Table::new(6_700);
+            for client in (0..20_000_u32).map(|number| ids.of(&number.to_le_bytes())) {
+                table.with(client.bucket(&names[0]), Timestamp(0), |shard| {
+                    for name in &names[..at_once] {
+                        shard.edit(client.bucket(name), || Until(Timestamp::NEVER), |_| ());
+                    }
+                });
+            }
+            assert!(table.len() >= 6_000 && room(&table) <= 7_600, "{at_once}: {}", room(&table));
+        }
     }
 
     #[test]
