@@ -87,6 +87,20 @@ async fn a_check_does_not_get_ahead_of_an_earlier_refund() {
 }
 
 #[tokio::test]
+async fn a_check_within_its_overdraft_joins_no_call() {
+    let server = Server::start();
+    let limiter = ready(patient(server.url())).await;
+    for round in 0..20 {
+        let api = bucket(&format!("client {round}"), stock(100));
+        let advanced = api.clone().overdraft(5);
+        let mut crowd = Box::pin(at_once(&limiter, &api, 4, 1));
+        assert!((&mut crowd).now_or_never().is_none());
+        assert_eq!(limiter.check(&advanced, 1).await.source(), Source::Overdraft);
+        assert_eq!(allowed(&crowd.await), 4);
+    }
+}
+
+#[tokio::test]
 async fn those_that_hang_up_leave_the_others_their_answers() {
     let server = Server::start();
     let limiter = ready(patient(server.url())).await;

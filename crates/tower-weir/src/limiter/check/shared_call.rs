@@ -44,6 +44,8 @@ struct SharedCall {
     id: BucketId,
     /// A plain take of at least one token.
     op: Op,
+    /// The first caller's. It had no room, and gets none until the edition ends.
+    overdraft: u32,
     digest: Digest,
     callers: Arc<Callers>,
     shuts_at: Timestamp,
@@ -101,6 +103,7 @@ pub(super) fn start(
     let call = Arc::new(SharedCall {
         id,
         op: check.op(),
+        overdraft: check.bucket.overdraft,
         digest,
         callers,
         shuts_at: redis.now() + OPEN_FOR,
@@ -129,7 +132,7 @@ pub(super) fn join(
     LATEST.with_borrow(|latest| {
         let call = latest[slot(id)].as_ref().filter(|call| now < call.shuts_at)?;
         let is_here = |only_on| Handle::try_current().is_ok_and(|runtime| runtime.id() == only_on);
-        if (call.id, call.op) != (id, check.op())
+        if (call.id, call.op, call.overdraft) != (id, check.op(), check.bucket.overdraft)
             // A later change must be sent first.
             || call.edition != redis.outbox().edition(id)
             || !call.only_on.is_none_or(is_here)

@@ -42,7 +42,8 @@ impl Entry {
     /// Notes that a write carries it. Gives the number and the deadline, which it gets on its first try.
     pub(super) fn add_a_try(
         &mut self,
-        (time, knows_clock): (Time, bool),
+        time: Time,
+        knows_clock: bool,
         next_number: impl FnOnce() -> u64,
     ) -> (u64, Timestamp) {
         if let State::Sent(sent) = &mut self.state {

@@ -51,6 +51,7 @@ impl Outbox {
                         || Pending::new(digest, name.clone(), now),
                         |pending| {
                             pending.spend((Cause::Fallback, share, quota), op.cost, level, *time);
+                            self.end_edition(id(check));
                             self.schedule(id(check), pending, Urgency::Now, now);
                         },
                     );
@@ -91,8 +92,8 @@ impl Outbox {
                 is_up(pending.digest()).then(|| {
                     let unsent =
                         pending.spend((Cause::Overdraft, 1, &op.quota), op.cost, &found, time);
-                    // The bound allows for checks that miss these tokens, as other instances' do.
-                    self.enqueue(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
+                    // The edition goes on. A check may get ahead of these tokens, as one on another instance may.
+                    self.schedule(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
                     op.applied(found, 1)
                 })
             };

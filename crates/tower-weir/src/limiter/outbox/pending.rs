@@ -221,7 +221,7 @@ impl Pending {
                 let Some(less) = room.checked_sub(1) else { continue };
                 room = less;
             }
-            let (number, deadline) = entry.add_a_try((time, knows_clock), &mut next_number);
+            let (number, deadline) = entry.add_a_try(time, knows_clock, &mut next_number);
             let change = &entry.change;
             let restores = if let Kind::Restore(snapshot) = &change.kind {
                 Some(snapshot.clone())

@@ -85,8 +85,8 @@ impl Outbox {
         !self.is_empty() && self.buckets.read(id, |_| ()).is_some()
     }
 
-    /// A number that stays the same until the bucket gets a further change that checks must follow.
-    /// Reading it takes no lock.
+    /// A number that stays the same until the bucket gets a change that later checks must follow, or
+    /// has one acknowledged, which may free its overdraft. Reading it takes no lock.
     #[inline]
     pub(crate) fn edition(&self, id: BucketId) -> u32 {
         self.changes[id.bits() % CHANGE_COUNTERS].load(Relaxed)
@@ -212,6 +212,7 @@ impl Outbox {
         let edit = |pending: &mut Pending| {
             let (seen, skew) = self.cache.level(key.id, quota, now);
             change(pending, seen, Time { ours: now, skew });
+            self.end_edition(key.id);
             self.schedule(key.id, pending, urgency, now);
         };
         let new = || Pending::new(key.digest, key.name.clone(), now);
@@ -227,22 +228,14 @@ impl Outbox {
         self.buckets.with(id, now, |shard| shard.edit_existing(id, change))
     }
 
-    /// Has the bucket sent no later than `urgency` says, and ahead of any later check.
     #[inline]
-    pub(super) fn schedule(
-        &self,
-        id: BucketId,
-        pending: &mut Pending,
-        urgency: Urgency,
-        now: Timestamp,
-    ) {
+    pub(super) fn end_edition(&self, id: BucketId) {
         self.changes[id.bits() % CHANGE_COUNTERS].fetch_add(1, Relaxed);
-        self.enqueue(id, pending, urgency, now);
     }
 
-    /// The same, but checks may still join a call that is ahead of it.
+    /// Has the bucket sent no later than `urgency` says.
     #[inline]
-    pub(super) fn enqueue(
+    pub(super) fn schedule(
         &self,
         id: BucketId,
         pending: &mut Pending,
@@ -306,6 +299,7 @@ impl Outbox {
     ) {
         self.edit_existing(id, now, |pending| {
             pending.note_failure(highest, may_have_run);
+            self.end_edition(id);
             // A broken connection is replaced at once. A refusal may well be repeated.
             pending.due = Timestamp::NEVER;
             self.schedule(
@@ -352,6 +346,7 @@ impl Outbox {
         answers: &[Answer],
         received: &Received,
     ) {
+        self.end_edition(id);
         if answers.iter().any(|answer| answer.is_past_deadline) {
             // The deadline may have come from a wrong guess at Redis's clock.
             self.cache.note_clock(answers[0].level.at, received);
