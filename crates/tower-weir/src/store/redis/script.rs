@@ -170,6 +170,7 @@ impl Input {
     }
 
     fn add_entry(&mut self, op: &Op, flags: u8, times: u16, numbered: Option<&Numbered>) {
+        debug_assert!(times == 1 || op.action.is_take(), "only takes are folded");
         let restores = numbered.and_then(|numbered| numbered.restores.as_deref());
         // A look and a restore can be repeated, and so need no receipt.
         let numbered = numbered.filter(|_| !op.action.is_take());

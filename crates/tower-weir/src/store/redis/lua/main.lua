@@ -5,26 +5,32 @@ end -- of `general`
 -- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the
 -- first 44 bytes of the value that it wrote.
 --
--- A group is first tried with no writes. If all of its entries are usual, they are run again one by one.
+-- A group first has a trial, with no writes. If all of its entries are usual, they are run again one
+-- by one. Should a key then turn out to be of another type, `run` takes over, and the rest still fit.
 local PLAIN, WITH_TAIL, HEAD = 0xB200, 0xB201, '>Hc16I6I6I7I7'
 local index, position, replies, count, run = 1, 1, 0, #keys, nil
 local all_alike = length == 52 -- one entry stands for all
 local action, flags, times, terms, rate, period, burst, cost, after, is_plain, has_more
-local tried_from, tried_position, tried_to -- `tried_from` is nil unless a group is being tried
+local is_trial, group_index, group_position
+local passed_until = 0 -- the last entry of the last group that has passed its trial
 local has_no_old_keys -- of format 1, for any key that is missing; nil until one is
 if not IMPORTS or options >= ASKING then has_no_old_keys = not IMPORTS end
 local fresh, fresh_expiry -- what that one entry makes of a missing key
 while index <= count do
   if not (all_alike and action) then
     action, flags, times, terms, rate, period, burst, cost, after = unpack_from(ENTRY, input, position)
-    local is_reread = flags % 16 >= 8
-    has_more, flags = flags % 32 >= 16, flags - flags % 32 + flags % 8
+    local is_reread = flags % 16 >= 8 -- REREAD
+    has_more = flags % 32 >= 16 -- MORE
+    flags = flags - flags % 32 + flags % 8 -- without those two
     -- A take or a charge, with WINDOWED (1), CALENDAR (2) and NUMBERED (4), or else with IN_TURN (32).
     is_plain = action <= 1 and flags <= 32 and notes == 0 and cost > 0
-    if has_more and not tried_from and index > (tried_to or 0) then tried_from, tried_position = index, position end
+    if has_more and not is_trial and index > passed_until then
+      is_trial, group_index, group_position = true, index, position
+    end
     if is_reread and is_plain then
       values[index] = call('MGET', keys[index])[1]
-      is_plain = values[index] -- if it has just been deleted, its old key has not been looked for
+      -- The look for old keys, below, may have passed over a key that has been deleted since.
+      is_plain = values[index] ~= false
     end
   end
   local value, reply, next_position, is_usual = values[index], nil, after, false
@@ -81,9 +87,9 @@ while index <= count do
       local start = now - now % period
       local ends = start + period
       if flags % 4 >= 2 then
-        local bytes
-        start, ends, bytes, next_position = unpack_from('<ddH', input, after)
-        next_position = next_position + bytes
+        local skipped
+        start, ends, skipped, next_position = unpack_from('<ddH', input, after)
+        next_position = next_position + skipped
       end
       is_usual = is_usual and used <= rate and start <= now and now < ends
       used = (at < start and 0 or used) + cost * times
@@ -118,7 +124,7 @@ while index <= count do
       tail = value:sub(45)
     end
 
-    if is_usual and not tried_from then
+    if is_usual and not is_trial then
       reply = pack(HEAD, tail and WITH_TAIL or PLAIN, terms, used, credit, now, made)
       local stored = tail and reply .. tail or reply
       local expiry = format('%d', (ends_ms > kept_ms and ends_ms or kept_ms) - origin_ms)
@@ -135,16 +141,16 @@ while index <= count do
     end
   end
 
-  if tried_from and is_usual and has_more then
+  if is_trial and is_usual and has_more then
     index, position = index + 1, next_position
-  elseif tried_from and is_usual then
-    tried_to, index, position, tried_from = index, tried_from, tried_position, nil
+  elseif is_trial and is_usual then
+    is_trial, passed_until, index, position = false, index, group_index, group_position
   else
     if not reply then
+      if is_trial then is_trial, index, position = false, group_index, group_position end
       run = run or general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
         notes, UNIT, origin_ms, IMPORTS, options >= ASKING, writer, connected, broke)
-      reply, index, next_position = run(tried_from or index, tried_from and tried_position or position)
-      tried_from = nil
+      reply, index, next_position = run(index, position)
     end
     if count == 1 then return reply end
     if not all_alike then position = next_position end

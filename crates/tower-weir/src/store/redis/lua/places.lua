@@ -104,5 +104,5 @@ end
 
 return run_place
 end -- of `define_places`
-local run_place
+local run_place -- what that gives, once an entry has needed it
 
