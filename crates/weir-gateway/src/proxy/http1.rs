@@ -31,7 +31,7 @@ pub(super) struct Http1Pool {
     unused: Arc<Unused>,
 }
 
-/// Connections between requests. There are never more than were in use at once.
+/// Connections between requests. There are about as many as were in use at once.
 struct Unused {
     /// Each with when its time is up.
     connections: Stacks<(Http1Connection, Instant)>,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
 
-/// A thread whose stack is empty takes from the others. So there is never more than was in use at once.
+/// A thread whose stack is empty takes from the others. So they hold about as much as was in use at once.
 pub(super) struct Stacks<T>(Box<[Stack<T>]>);
 
 /// In a cache line of its own.
@@ -32,7 +32,15 @@ impl<T> Stacks<T> {
     }
 
     pub(super) fn push(&self, item: T) {
-        self.0[self.own()].0.lock().push(item);
+        self.push_within(usize::MAX, item);
+    }
+
+    /// Drops the item if the thread's stack has `most` already.
+    pub(super) fn push_within(&self, most: usize, item: T) {
+        let mut stack = self.0[self.own()].0.lock();
+        if stack.len() < most {
+            stack.push(item);
+        }
     }
 
     pub(super) fn pop(&self) -> Option<T> {
@@ -58,7 +66,7 @@ mod tests {
     #[test]
     fn a_thread_gets_its_own_latest_first_and_then_the_others() {
         let stacks = Stacks::for_threads(1_000);
-        (1..=3).for_each(|item| stacks.push(item));
+        (1..=4).for_each(|item| stacks.push_within(3, item));
         thread::scope(|scope| _ = scope.spawn(|| (4..=6).for_each(|item| stacks.push(item))));
         let mut taken = stacks.take_where(|item| *item % 3 == 2);
         taken.sort_unstable();

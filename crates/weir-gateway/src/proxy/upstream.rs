@@ -14,7 +14,10 @@ use http::{
     uri::{PathAndQuery, Scheme},
 };
 use http_body::Body;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, Sleep, sleep},
+};
 
 use tower_weir::TimedBody;
 use weir_meter::Metered;
@@ -35,6 +38,8 @@ use crate::{
     rpc,
 };
 
+const MOST_TIMERS_A_THREAD: usize = 1_024;
+
 pub(super) type Outcome = Result<Response<Download>, ForwardError>;
 
 pub(super) struct Upstream {
@@ -44,8 +49,8 @@ pub(super) struct Upstream {
     settings: ProxyConfig,
     http1: Http1Pool,
     http2: Http2Pool,
-    /// Those of requests that have been answered. To put a running timer off takes no lock, but
-    /// to start one and to stop it each take the lock that all of tokio's timers share.
+    /// The timers of answered requests, for reuse. Postponing a timer takes no lock. Starting
+    /// and stopping one each take the lock that all of tokio's timers share.
     timers: Stacks<Pin<Box<Sleep>>>,
 }
 
@@ -90,7 +95,7 @@ impl Upstream {
             loop {
                 let error = match patiently(&mut sending, &source, &mut timer, patience).await {
                     Ok(response) => {
-                        self.timers.push(timer);
+                        self.timers.push_within(MOST_TIMERS_A_THREAD, timer);
                         return Ok(tie_to(source, response));
                     }
                     Err(error) => error,
@@ -209,7 +214,8 @@ async fn patiently(
     patience: Duration,
 ) -> Outcome {
     loop {
-        let outcome = match select(&mut sending, &mut *timer).await {
+        // Unconstrained, or an upstream that keeps the task busy would hide the timer.
+        let outcome = match select(&mut sending, unconstrained(&mut *timer)).await {
             Either::Left((outcome, _)) => Some(outcome),
             Either::Right(_) => None,
         };
