@@ -223,7 +223,7 @@ impl CompiledPolicy {
 
     /// The request, unless it is exempt. One from a blocked network is an error.
     #[inline]
-    pub(super) fn limited<'a>(
+    pub(super) fn unless_exempt<'a>(
         &'a self,
         parts: &'a Parts,
         client_ip: Option<IpAddr>,
@@ -239,8 +239,8 @@ impl CompiledPolicy {
         client_ip: Option<IpAddr>,
         checks: &mut Checks,
     ) -> Result<(), Rejection> {
-        let limited = self.limited(parts, client_ip).inspect_err(|why| self.report(why))?;
-        let Some(request) = &limited else { return Ok(()) };
+        let request = self.unless_exempt(parts, client_ip).inspect_err(|why| self.report(why))?;
+        let Some(request) = &request else { return Ok(()) };
         for compiled in &self.limits {
             compiled.add_check(request, checks).inspect_err(|why| self.report(why))?;
         }
@@ -253,7 +253,7 @@ impl CompiledPolicy {
         if !self.needs_reading {
             return None;
         }
-        let request = self.limited(parts, self.resolver.client(parts)).ok()??;
+        let request = self.unless_exempt(parts, self.resolver.client(parts)).ok()??;
         let mut reading = Reading::default();
         self.limits.iter().for_each(|compiled| compiled.add_to_reading(&request, &mut reading));
         reading.has_headers = self.headers != HeaderStyle::None;

@@ -48,7 +48,7 @@ fn find_client(
     parts: &Parts,
     client_ip: Option<IpAddr>,
 ) -> Result<Option<Identity>, Rejection> {
-    let Some(request) = policy.limited(parts, client_ip)? else { return Ok(None) };
+    let Some(request) = policy.unless_exempt(parts, client_ip)? else { return Ok(None) };
     Ok(match policy.limits[0].cover(&request)? {
         Cover::Of(identity) => Some(identity),
         Cover::Unmet(_) | Cover::Skipped => None,

@@ -41,25 +41,26 @@ pub struct Rule {
     pub(crate) origin: String,
     /// A call with no hits has been seen, so that even one hit may be a charge.
     pub(crate) is_checked_with_no_hits: AtomicBool,
-    pub(super) count: Pattern,
-    pub(super) hits_asked_for: Pattern,
+    pub(super) count: Template,
+    pub(super) hits_asked_for: Template,
 }
 
 /// A bucket that others are copied from, so that its names are checked and looked up only once.
 #[derive(Debug, Default)]
-pub(super) struct Pattern(OnceLock<Bucket>);
+pub(super) struct Template(OnceLock<Bucket>);
 
-impl Pattern {
+impl Template {
     fn bucket(
         &self,
-        (identity, quota): (Identity, Quota),
+        identity: Identity,
+        quota: Quota,
         new: impl FnOnce() -> Result<Bucket, ConfigError>,
     ) -> Result<Bucket, ConfigError> {
-        let pattern = match self.0.get() {
-            Some(pattern) => pattern,
-            None => new().map(|pattern| self.0.get_or_init(|| pattern))?,
+        let template = match self.0.get() {
+            Some(template) => template,
+            None => new().map(|template| self.0.get_or_init(|| template))?,
         };
-        pattern.clone().with_identity(identity).with_quota(quota)
+        template.clone().with_identity(identity).with_quota(quota)
     }
 }
 
@@ -86,8 +87,8 @@ impl Rule {
             metadata: None,
             origin,
             is_checked_with_no_hits: AtomicBool::new(false),
-            count: Pattern::default(),
-            hits_asked_for: Pattern::default(),
+            count: Template::default(),
+            hits_asked_for: Template::default(),
         }
     }
 
@@ -128,7 +129,7 @@ impl Rule {
     ///
     /// If the quota is out of range.
     pub fn bucket(&self, identity: Identity, quota: Quota) -> Result<Bucket, ConfigError> {
-        self.count.bucket((identity, quota), || match self.allowance {
+        self.count.bucket(identity, quota, || match self.allowance {
             Allowance::FromTheCall => self.new_bucket(quota),
             _ => self.new_bucket(quota)?.stored_as(COUNT),
         })
@@ -140,7 +141,7 @@ impl Rule {
     pub fn hits_asked_for(&self, bucket: &Bucket) -> Option<Bucket> {
         let quota = self.quota().filter(|quota| !quota.is_counter())?;
         let new = || self.new_bucket(quota)?.stored_as(HITS_ASKED_FOR);
-        self.hits_asked_for.bucket((bucket.identity(), quota), new).ok()
+        self.hits_asked_for.bucket(bucket.identity(), quota, new).ok()
     }
 
     fn new_bucket(&self, quota: Quota) -> Result<Bucket, ConfigError> {
