@@ -51,6 +51,8 @@ pub(crate) struct Numbered {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Snapshot {
     pub(crate) count: Count,
+    /// See [`Answer::excess`](super::Answer).
+    pub(crate) excess: u64,
     /// When Redis had last changed or reset the count.
     pub(crate) written: Timestamp,
     pub(crate) marks: Marks,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use tower_weir::{Bucket, Limiter, Quota, Source, StoreError};
-use weir_testkit::{Deployment, eventually, holds_within, on_each_deployment};
+use weir_testkit::{Deployment, Links, eventually, holds_within, on_each_deployment};
 
 use crate::support::*;
 
@@ -13,6 +13,9 @@ on_each_deployment!(
     rules_bans_and_months_outlive_a_flushall_under_a_serving_instance,
     an_idle_instance_restores_them_for_a_new_one,
     use_between_the_loss_and_the_restore_is_kept_on_top,
+    use_beyond_the_quota_in_an_outage_is_restored_too,
+    that_use_counts_once_if_a_raised_quota_has_found_it_since,
+    a_lost_reset_erases_that_use_too,
     an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
     a_settlement_that_is_the_first_to_find_its_count_lost_still_counts,
 );
@@ -130,6 +133,56 @@ async fn use_between_the_loss_and_the_restore_is_kept_on_top(mut redis: Deployme
         mend(&links, limiter).await;
     }
     assert_comes_to(57, async || used(&newcomer, &ada).await).await;
+}
+
+/// Two instances whose fallbacks have each admitted 50 of `60/month`. Each has its own links.
+async fn after_an_outage(redis: &Deployment) -> [(Links, Limiter); 2] {
+    let fleet = [redis.links(), redis.links()];
+    let limiters = [ready(patient(fleet[0].url())).await, ready(patient(fleet[1].url())).await];
+    for (links, limiter) in fleet.iter().zip(&limiters) {
+        sever(links, limiter).await;
+        spend(limiter, &month("ada", 60), 50).await;
+    }
+    for (links, limiter) in fleet.iter().zip(&limiters) {
+        mend(links, limiter).await;
+        limiter.flush(PATIENT).await.unwrap();
+    }
+    let ([first_links, second_links], [first, second]) = (fleet, limiters);
+    [(first_links, first), (second_links, second)]
+}
+
+/// Empties Redis, and lets the instances restore it, the last one first. Gives what a new instance then
+/// finds under a quota that has room for it all.
+async fn restored_by(fleet: &[(Links, Limiter)], redis: &mut Deployment) -> u64 {
+    for (links, limiter) in fleet {
+        sever(links, limiter).await;
+    }
+    redis.restart();
+    for (links, limiter) in fleet.iter().rev() {
+        mend(links, limiter).await;
+        drop(limiter.check(&month("ada", 60), 0).await);
+        limiter.flush(PATIENT).await.unwrap();
+    }
+    used(&instance(redis).await, &month("ada", 500)).await
+}
+
+async fn use_beyond_the_quota_in_an_outage_is_restored_too(mut redis: Deployment) {
+    let fleet = after_an_outage(&redis).await;
+    assert_eq!(restored_by(&fleet, &mut redis).await, 100);
+    assert_eq!(used(&instance(&redis).await, &month("ada", 60)).await, 60, "it is still no debt");
+}
+
+async fn that_use_counts_once_if_a_raised_quota_has_found_it_since(mut redis: Deployment) {
+    let fleet = after_an_outage(&redis).await;
+    spend(&fleet[0].1, &month("ada", 500), 5).await;
+    assert_eq!(restored_by(&fleet, &mut redis).await, 105);
+}
+
+async fn a_lost_reset_erases_that_use_too(mut redis: Deployment) {
+    let fleet = after_an_outage(&redis).await;
+    fleet[0].1.reset(&month("ada", 60)).await.unwrap();
+    spend(&fleet[0].1, &month("ada", 60), 5).await;
+    assert_eq!(restored_by(&fleet, &mut redis).await, 5);
 }
 
 async fn an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so(redis: Deployment) {

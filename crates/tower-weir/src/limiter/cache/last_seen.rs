@@ -178,6 +178,7 @@ pub(super) mod tests {
         let answer = Answer {
             level,
             ceiling: 0,
+            excess: 0,
             admitted,
             written,
             made,

@@ -20,6 +20,8 @@ struct Version {
     written: Timestamp,
     /// `None` while it is being sent back, and may well be missing.
     made: Option<Timestamp>,
+    /// The count's at that point.
+    excess: u64,
 }
 
 #[derive(Debug)]
@@ -112,7 +114,7 @@ impl Remembered {
         let latest = (latest, self.latest.as_mut().unwrap_or(&mut no_version));
         let snapshot = |(count, version): (&Count, &mut Version)| {
             version.made = None;
-            Snapshot { count: *count, written: version.written, marks }
+            Snapshot { count: *count, excess: version.excess, written: version.written, marks }
         };
         others.chain([latest]).map(snapshot).collect()
     }
@@ -133,8 +135,8 @@ impl Remembered {
         }
         // A reset leaves no count, and is a state to put back all the same.
         let is_kept = is_long_lived(count, answer) || answer.written == self.marks.reset_at;
-        self.latest =
-            is_kept.then_some(Version { written: answer.written, made: Some(answer.made) });
+        let Answer { written, made, excess, .. } = *answer;
+        self.latest = is_kept.then_some(Version { written, made: Some(made), excess });
     }
 }
 

@@ -22,7 +22,7 @@
 //! Any further arguments are the keys of format 1, one an entry.
 //!
 //! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
-//! rate, and when it was written and made; with `HAS_KEPT` what it had to leave for others, and the
+//! rate, when it was written and made, and its excess; with `HAS_KEPT` what it had to leave for others, and the
 //! ceiling on places; and with `HAS_MARKS` the five marks. Or, for a usual entry that was admitted
 //! every time, it is the first 44 bytes of the stored value, and with `IN_TURN` what it had to leave.
 
@@ -242,7 +242,7 @@ impl Input {
         }
     }
 
-    fn add_snapshot(&mut self, Snapshot { count, written, marks }: &Snapshot) {
+    fn add_snapshot(&mut self, Snapshot { count, excess, written, marks }: &Snapshot) {
         let (level, millis) =
             (count.written(count.quota()), |time: Timestamp| time.window(Micros::MILLISECOND));
         let rate = count.quota().tokens;
@@ -261,6 +261,7 @@ impl Input {
             cleared_at.0,
             reset_at.0,
             millis(kept_until),
+            *excess,
         ]);
     }
 
@@ -361,7 +362,7 @@ pub(super) fn decode(reply: &mut &[u8], op: &Op, times: u16, notes: &mut Notes) 
     };
     let is_sane = (taken..1 << 48).contains(&level.used)
         && level.credit < op.quota.period.0
-        && level.rate.max(level.kept) < 1 << 48
+        && level.rate.max(level.kept).max(answer.excess) < 1 << 48
         && level.at + level.paused < Timestamp::NEVER
         && answer.admitted <= times;
     is_sane.then_some(answer)
@@ -379,6 +380,7 @@ fn decode_value(reply: &mut &[u8], op: &Op, times: u16) -> Option<Answer> {
     Some(Answer {
         level,
         ceiling: 0,
+        excess: 0,
         admitted: times,
         written: at,
         made,
@@ -391,7 +393,7 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
     let admitted = reply.try_get_u16_le().ok()?;
     let mut number = || reply.try_get_f64_le().ok().map(|number| number as u64);
     let (used, credit, at, rate) = (number()?, number()?, Timestamp(number()?), number()?);
-    let (written, made) = (Timestamp(number()?), Timestamp(number()?));
+    let (written, made, excess) = (Timestamp(number()?), Timestamp(number()?), number()?);
     let rate = if rate > op.quota.tokens && used > 0 { rate } else { 0 };
     let (kept, ceiling) = if notes & HAS_KEPT != 0 { (number()?, number()?) } else { (0, 0) };
     let mut level = Level { used, credit, rate, kept, ..Level::full(at) };
@@ -406,6 +408,7 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
     Some(Answer {
         level,
         ceiling: ceiling.try_into().unwrap_or(0),
+        excess,
         admitted,
         written,
         made,

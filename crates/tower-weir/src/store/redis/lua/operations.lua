@@ -1,7 +1,8 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
 local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE, RECOUNT = 0, 1, 3, 4, 5, 6, 7, 8, 10
-local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RESTORE] = '<ddddddddddd', [RECOUNT] = '<d' }
+local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RECOUNT] = '<d',
+  [RESTORE] = '<dddddddddddd' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
 local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
 local CAPPED, DENIED, TOTAL = 1, 2, 3 -- kinds of report
@@ -196,7 +197,7 @@ local function apply(bucket, count, op, times, ...)
   end
   local is_changed = count.used ~= used or count.credit ~= credit or count.excess ~= excess
   if is_changed then
-    note_possible_loss(count, op, used, credit)
+    note_possible_loss(count, op, used, credit, excess)
     if action == REFUND then note_refund(count, used - count.used, ...) end
     if action == TAKE or count.used <= op.burst then count.rate = op.rate end
     put_count(bucket, count, op)
@@ -227,8 +228,8 @@ end
 local function reply_for(bucket, count, note, times, kept)
   local marks = bucket.marks
   local written = max(count.written, marks and marks.reset_at or 0)
-  local reply = pack('<BHdddddd', note + (marks and HAS_MARKS or 0) + (kept > 0 and HAS_KEPT or 0), times,
-    count.used, count.credit, count.at, count.rate, written, count.written > 0 and count.made or 0)
+  local reply = pack('<BHddddddd', note + (marks and HAS_MARKS or 0) + (kept > 0 and HAS_KEPT or 0), times,
+    count.used, count.credit, count.at, count.rate, written, count.written > 0 and count.made or 0, count.excess or 0)
   if kept > 0 then reply = reply .. pack('<dd', kept, 0) end
   if not marks then return reply end
   return reply .. pack('<ddddd', marks.paused_until, marks.paused_at, marks.cleared_at, marks.reset_at, marks.kept_ms)

@@ -99,7 +99,7 @@ local function run_place(op, position)
     kept = kept + places - open
   end
   if is_refused then note, admitted = note + REFUSED, false end
-  return pack('<BHdddddddd', note + HAS_KEPT, admitted and 1 or 0, used, 0, now, 0, 0, 0, kept, ceiling), after
+  return pack('<BHddddddddd', note + HAS_KEPT, admitted and 1 or 0, used, 0, now, 0, 0, 0, 0, kept, ceiling), after
 end
 
 return run_place

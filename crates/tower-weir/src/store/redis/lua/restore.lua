@@ -7,26 +7,37 @@
 --
 -- The time before a count was made is such a gap (B). The others (G) are noted by the first
 -- write on a new connection, since a restart or a failover ends the old ones.
+--
+-- A window's excess is part of its state, since a larger quota would find it. See `report`.
 
 local MOST_GAPS, GAP_KEPT_MS = 4, 600e3
 local RECONNECTED_WITHIN = 30e6
 
-local function add_gap(count, letter, from, to, used, credit)
+local function add_gap(count, letter, from, to, used, credit, excess)
   local gaps = count.gaps or {}
   if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
   local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
-  gap.refunded, gap.kept_ms = 0, now_ms + GAP_KEPT_MS
+  gap.excess, gap.refunded, gap.kept_ms = excess or 0, 0, now_ms + GAP_KEPT_MS
   table.insert(gaps, letter == 'B' and 1 or #gaps + 1, gap)
   count.gaps = gaps
   return gap
 end
 
--- For a write that found `used` and `credit`. One gap serves all who reconnect after one break.
-local function note_possible_loss(count, op, used, credit)
+-- Adds `tokens`, which may be negative. Gives those that it could not take off, as a negative number:
+-- a larger quota has moved them into the count.
+local function add_excess(count, tokens)
+  if tokens == 0 then return 0 end
+  local excess = min((count.excess or 0) + tokens, 2 ^ 47)
+  count.excess, count.excess_at = excess > 0 and excess or nil, now
+  return min(excess, 0)
+end
+
+-- For a write that found `used`, `credit` and `excess`. One gap serves all who reconnect after one break.
+local function note_possible_loss(count, op, used, credit, excess)
   if count.written == 0 or count.written >= connected or not is_long_lived(count, op) then return end
   local last = count.gaps and count.gaps[#count.gaps]
   if last and last.to > max(broke, now - RECONNECTED_WITHIN) then return end
-  add_gap(count, 'G', count.written, now, used, credit)
+  add_gap(count, 'G', count.written, now, used, credit, op.windows and excess)
 end
 
 -- If a reset turns out to lie in a gap, it had erased the tokens that were taken before the gap.
@@ -48,32 +59,35 @@ local function set_back(count, op)
 end
 
 -- The gap that a state written at this time was lost in, if it was lost.
-local function gap_around(count, written)
+local function gap_around(count, written, excess)
   local gaps = count.gaps or {}
   for _, gap in ipairs(gaps) do
     if gap.from < written and written < gap.to then return gap end
   end
-  if count.written == 0 then return add_gap(count, 'B', 0, max(count.made, written + 1), count.used, 0) end
+  if count.written == 0 then return add_gap(count, 'B', 0, max(count.made, written + 1), count.used, 0, excess) end
   if written < count.made then
     return not (gaps[1] and gaps[1].letter == 'B') and add_gap(count, 'B', 0, count.made, 0, 0)
   end
   local is_known = written <= count.written or (gaps[#gaps] and written <= gaps[#gaps].from)
   if is_known then return nil end
-  return add_gap(count, 'G', count.written, max(now, written + 1), count.used, count.credit)
+  return add_gap(count, 'G', count.written, max(now, written + 1), count.used, count.credit, excess)
 end
 
-local function restore_count(bucket, count, op, written, used, credit, at, rate, kept_ms, _, _, _, reset_at)
+local function restore_count(bucket, count, op, written, used, credit, at, rate, kept_ms, _, _, _, reset_at, _, excess)
   if written <= (bucket.marks and bucket.marks.reset_at or 0) then return false end
   if count.written == 0 and kept_ms < now_ms then return false end
-  local gap = gap_around(count, written)
+  local gap = gap_around(count, written, op.windows and count.excess)
   if not gap then return false end
   count.rate = max(count.rate, rate)
   used, credit = refilled(used, credit, at, count.rate, op)
   local replaced, replaced_credit = refilled(gap.used, gap.credit, gap.at, count.rate, op)
   if reset_at > gap.from then replaced, gap.refunded = max(replaced - gap.refunded, 0), 0 end
-  add(count, used - replaced, credit - replaced_credit, op.period)
-  op.was_lost = used > replaced
-  gap.from, gap.used, gap.credit, gap.at = written, used, credit, now
+  local window = op.windows and op.windows.number(now)
+  excess = window and op.windows.number(at) == window and excess or 0
+  local more_excess = excess - (window and op.windows.number(gap.at) == window and gap.excess or 0)
+  add(count, used - replaced + add_excess(count, more_excess), credit - replaced_credit, op.period)
+  op.was_lost = used + more_excess > replaced
+  gap.from, gap.used, gap.credit, gap.excess, gap.at = written, used, credit, excess, now
   count.ends_ms = max(count.ends_ms, kept_ms)
   -- Without this record, the time before the count was made would be a gap again.
   if gap.letter == 'B' then gap.kept_ms = max(gap.kept_ms, count.ends_ms) end
@@ -87,8 +101,8 @@ local function restore_reset(bucket, reset_at)
     if count.at < reset_at then table.remove(bucket.counts, index) end
     for _, gap in ipairs(count.gaps or {}) do
       if gap.from < reset_at and reset_at < gap.to then
-        add(count, min(gap.refunded - gap.used, 0), 0, 2 ^ 53)
-        gap.from, gap.used, gap.credit, gap.refunded = reset_at, 0, 0, 0
+        add(count, min(gap.refunded - gap.used, 0) + add_excess(count, -gap.excess), 0, 2 ^ 53)
+        gap.from, gap.used, gap.credit, gap.excess, gap.refunded = reset_at, 0, 0, 0, 0
       end
     end
   end
