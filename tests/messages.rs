@@ -32,6 +32,8 @@ async fn a_request_that_could_be_read_in_two_ways_is_refused_and_costs_nothing()
         let answer = ask(&gateway, &format!("POST / HTTP/1.1\r\n{lines}"), "0\r\n\r\n").await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{lines}: {answer}");
     }
+    let answer = ask(&gateway, "GET http://user:secret@a/ HTTP/1.1\r\nhost: a", "").await;
+    assert!(answer.starts_with("HTTP/1.1 400"), "{answer}");
     assert_eq!(gateway.metric("weir_decisions_total").await, 0.0);
     assert!(heard.lock().unwrap().is_empty());
     gateway.until_logged("Host header", 1).await;

@@ -88,6 +88,7 @@ async fn a_trusted_proxys_word_and_a_base_path_are_passed_on() {
     let request = gateway
         .get("/a?b")
         .header("x-forwarded-for", "9.9.9.9")
+        .header("x-forwarded-for", "")
         .header("x-forwarded-proto", "https");
     let seen = request.header("host", "shop.example").send().await.unwrap().text().await.unwrap();
     for line in [

@@ -54,10 +54,10 @@ pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap, websocket: bool) {
     drop_unwanted(headers, websocket, |_| false);
 }
 
-/// All of a header's lines, each followed by the `separator`.
+/// A header's lines that are not empty, each followed by the `separator`.
 fn lines_of(headers: &HeaderMap, name: &HeaderName, separator: &[u8]) -> SmallVec<[u8; 64]> {
     let mut text = SmallVec::new();
-    for line in headers.get_all(name) {
+    for line in headers.get_all(name).iter().filter(|line| !line.is_empty()) {
         text.extend_from_slice(line.as_bytes());
         text.extend_from_slice(separator);
     }

@@ -5,7 +5,7 @@ use std::{cell::RefCell, convert::Infallible, net::SocketAddr, sync::Arc, time::
 use bytes::Bytes;
 use futures_util::{FutureExt, future};
 use http::{
-    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
     header::{CONNECTION, HOST},
 };
 use http_body_util::{Either, Full};
@@ -43,7 +43,7 @@ impl<H: Handler> ConnectionService<H> {
     ) -> impl Future<Output = Result<Answer<H::Body>, Infallible>> + Send + use<H> {
         let mut exchange = self.activity.start_request(self.access_log.start_line(&mut request));
         let (mut request, rest) = RequestBody::wrap(request, &self.activity, self.linger_timeout);
-        let response = if let Some((status, cause)) = refusal(request.headers()) {
+        let response = if let Some((status, cause)) = refusal(request.uri(), request.headers()) {
             if let Some(skipped) = self.refusals.sample() {
                 tracing::info!(cause = cause.trim_end(), skipped, "refused a malformed request");
             }
@@ -74,13 +74,15 @@ impl<H: Handler> ConnectionService<H> {
 }
 
 /// For a request that the upstream could read otherwise than the limits do (RFC 9112, 3.2 and 6.1).
-fn refusal(headers: &HeaderMap) -> Option<(StatusCode, &'static str)> {
+fn refusal(target: &Uri, headers: &HeaderMap) -> Option<(StatusCode, &'static str)> {
     let ends_a_host = |byte: &u8| b" \t/\\?#@".contains(byte);
     let mut hosts = headers.get_all(HOST).into_iter();
     if hosts.next().is_some_and(|host| host.as_bytes().iter().any(ends_a_host))
         || hosts.next().is_some()
     {
         Some((StatusCode::BAD_REQUEST, "the Host header is repeated or malformed\n"))
+    } else if target.authority().is_some_and(|host| host.as_str().contains('@')) {
+        Some((StatusCode::BAD_REQUEST, "the request's target has a user name\n"))
     } else if has_transfer_coding(headers) {
         Some((StatusCode::NOT_IMPLEMENTED, "no transfer coding but chunked is taken\n"))
     } else {
