@@ -97,6 +97,7 @@ async fn a_check_within_its_overdraft_joins_no_call() {
         assert!((&mut crowd).now_or_never().is_none());
         assert_eq!(limiter.check(&advanced, 1).await.source(), Source::Overdraft);
         assert_eq!(allowed(&crowd.await), 4);
+        assert_eq!(used(&limiter, &api).await, 5);
     }
 }
 
