@@ -24,7 +24,7 @@ const SPREAD: u128 = 0x9E37_79B9_7F4A_7C15;
 pub(super) struct Fold {
     /// Their places in the batch.
     pub(super) jobs: SmallVec<[u16; 4]>,
-    /// Its identity has an earlier fold in the same run.
+    /// An earlier fold of the same run may have written its keys.
     pub(super) reread: bool,
 }
 
@@ -54,6 +54,8 @@ pub(crate) struct Run {
     pub(super) asking: bool,
     /// It takes no further jobs.
     pub(super) exclusive: bool,
+    /// It has a job on a bucket whose client is not named, and so may be any later job's.
+    has_any_client: bool,
 }
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
@@ -114,7 +116,8 @@ pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
         let has_room = |run: &usize| !runs[*run].exclusive && runs[*run].keys < KEYS_A_RUN;
         let run = open.filter(|run| !exclusive && has_room(run)).unwrap_or(runs.len());
         if run == runs.len() {
-            runs.push(Run { folds: SmallVec::new(), keys: 0, asking: job.asking, exclusive });
+            let (folds, keys, has_any_client) = Default::default();
+            runs.push(Run { folds, keys, asking: job.asking, exclusive, has_any_client });
             if let Some(place) = place {
                 open_runs.insert(place, run);
             }
@@ -123,7 +126,11 @@ pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
         if let Some(client) = client.filter(|_| index < indexed) {
             latest.insert(client, (run, runs[run].folds.len()));
         }
-        let reread = client.is_none() || previous.is_some_and(|(earlier, _)| earlier == run);
+        // Places have keys of their own, which the script always reads anew.
+        let is_on_a_bucket = || job.call.group.entries.iter().any(|it| !it.1.quota.is_concurrent());
+        runs[run].has_any_client |= client.is_none() && is_on_a_bucket();
+        let reread =
+            runs[run].has_any_client || previous.is_some_and(|(earlier, _)| earlier == run);
         runs[run].folds.push(Fold { jobs: smallvec::smallvec![index as u16], reread });
     }
     runs
