@@ -23,6 +23,7 @@ on_both_stores!(
     a_request_waits_for_the_slower_of_two_limits,
     requests_wait_for_a_place_on_any_instance,
     a_large_cost_is_not_starved_by_small_ones_on_other_instances,
+    a_waiter_that_gives_up_at_its_first_try_keeps_nothing_from_others,
     a_client_that_fills_the_queue_on_its_own_limit_makes_room_for_another,
     a_client_that_fills_the_queue_on_a_shared_limit_makes_room_for_another,
 );
@@ -169,6 +170,21 @@ async fn a_large_cost_is_not_starved_by_small_ones_on_other_instances(store: &St
         decision = large.acquire(&tokens, 80, PATIENT) => assert!(decision.is_allowed()),
     }
     assert!(small.acquire(&tokens, 1, ms(200)).await.is_allowed(), "its claim has ended");
+}
+
+async fn a_waiter_that_gives_up_at_its_first_try_keeps_nothing_from_others(store: &Store) {
+    let ([waiting, other], one) =
+        (store.fleet().await, global("one", Quota::per_second(2).burst(1)));
+    assert!(other.check(&one, 1).await.is_allowed());
+    let put_in_debt = async {
+        sleep(ms(100)).await;
+        other.charge(&one, 100).await;
+    };
+    drop(tokio::join!(waiting.acquire(&one, 1, ms(900)), put_in_debt));
+    // It follows whatever the waiter has sent.
+    waiting.reset(&one).await.unwrap();
+    let decision = other.check(&one, 1).await;
+    assert!(decision.is_allowed(), "{decision:?}");
 }
 
 /// Each client may have two requests in flight, which take half a second. Time is paused, since

@@ -92,8 +92,8 @@ impl<'a> QueuedRequest<'a> {
         let Some(outcome) = attempt.outcome() else { return };
         let (check, op) = (&attempt.check, attempt.check.op_on_share(outcome.share));
         let asked_for = std::mem::replace(&mut self.attempt.check, check.clone()).cost;
-        if let Some(turn) = check.turn().filter(|turn| turn.claims) {
-            (self.claim, self.ask_by) = (Some(turn.since), Some(now + LONGEST_SILENCE));
+        if check.turn().is_some_and(|turn| turn.claims) {
+            self.ask_by = Some(now + LONGEST_SILENCE);
         }
         // It was short only of what is kept for lighter clients, so the next lane may well fit.
         let yields = self.standing.is_fair
@@ -126,6 +126,11 @@ impl<'a> QueuedRequest<'a> {
             queue.push(&self.standing, self.number, entry, (is_next, self.called));
         });
         self.state = State::InLane;
+    }
+
+    /// Notes that its next try may leave a claim, which must end with it however that try ends.
+    pub(super) fn note_claim(&mut self, since: Timestamp) {
+        self.claim = Some(since);
     }
 
     /// Notes that its request has been admitted with this `outcome` of its own attempt.

@@ -144,6 +144,7 @@ impl<'a> Waiter<'a> {
             }
             return call.is_none();
         };
+        queued.note_claim(since);
         let turn = &mut checks[index].terms_mut().turn;
         (turn.claims, turn.early) = (true, early.0.try_into().unwrap_or(u32::MAX));
         false
