@@ -96,7 +96,7 @@ impl Backend {
         let skew = self.redis().map_or(Skew::default(), |redis| redis.cache().skew_of(id));
         let refund = outcome.dated(skew).refund_in_store(check);
         self.change(client, &check.bucket, &refund, now, |redis, key| {
-            redis.outbox().refund(key, Refund::new(refund, outcome.share), cause, now);
+            redis.outbox().refund(key, Refund::new(refund, outcome.share, cause), now);
         });
     }
 

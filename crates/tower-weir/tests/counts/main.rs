@@ -11,6 +11,7 @@ mod distance;
 mod lost_data;
 mod lost_writes;
 mod outages;
+mod resets;
 mod rollbacks;
 mod shipped_redis;
 mod starting;

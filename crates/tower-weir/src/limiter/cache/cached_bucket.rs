@@ -1,6 +1,9 @@
 //! One bucket as this instance knows it.
 
-use super::{last_seen::LastSeen, remembered::Remembered};
+use super::{
+    last_seen::LastSeen,
+    remembered::{Remembered, Reset},
+};
 use crate::{
     bucket::{Count, Level, Op, Quota, Skew, Timestamp},
     store::{Answer, BucketId, BucketKey, Digest, Name, Received, Record, Snapshot},
@@ -44,8 +47,12 @@ impl CachedBucket {
         self.seen.level_of(self.count(quota), quota, self.seen.skew().to_theirs(now))
     }
 
-    pub(super) fn reset_at(&self) -> Timestamp {
-        self.remembered.as_ref().map_or(Timestamp(0), |remembered| remembered.reset_at())
+    pub(super) fn reset(&self) -> Reset {
+        self.remembered.as_ref().map_or(Reset::NONE, |remembered| remembered.reset())
+    }
+
+    pub(super) fn note_spared(&mut self, from: Timestamp) {
+        self.remembered.iter_mut().for_each(|remembered| remembered.note_spared(from));
     }
 
     /// The last level behind the takes in flight.

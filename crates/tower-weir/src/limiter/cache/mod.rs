@@ -11,5 +11,5 @@ pub(super) mod cached_bucket;
 mod denials;
 mod in_flight;
 pub(super) mod last_seen;
-mod remembered;
+pub(super) mod remembered;
 pub(super) mod table;

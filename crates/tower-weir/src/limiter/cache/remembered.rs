@@ -24,6 +24,23 @@ struct Version {
     excess: u64,
 }
 
+/// A bucket's last reset, as far as it is known. Both times are Redis's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reset {
+    pub(crate) at: Timestamp,
+    /// What this instance has admitted by itself from this time on reached Redis after the reset.
+    pub(crate) spares_from: Timestamp,
+}
+
+impl Reset {
+    pub(super) const NONE: Self = Self { at: Timestamp(0), spares_from: Timestamp::NEVER };
+
+    /// The same, if tokens that were spent here `from` that time on have come after it.
+    pub(crate) fn sparing(self, from: Timestamp) -> Self {
+        Self { spares_from: self.spares_from.min(from), ..self }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Remembered {
     digest: Digest,
@@ -31,6 +48,8 @@ pub(super) struct Remembered {
     /// What `Cache::era` gave when the bucket was last seen or sent back.
     era: u32,
     marks: Marks,
+    /// See [`Reset`].
+    spares_from: Timestamp,
     /// Of the count that was last seen, if that is long-lived.
     latest: Option<Version>,
     /// The long-lived counts of other schedules.
@@ -39,7 +58,8 @@ pub(super) struct Remembered {
 
 impl Remembered {
     pub(super) fn new(digest: Digest, name: Name, era: u32) -> Self {
-        Self { digest, name, era, marks: Marks::default(), latest: None, others: Box::default() }
+        let (marks, others) = Default::default();
+        Self { digest, name, era, marks, spares_from: Timestamp::NEVER, latest: None, others }
     }
 
     #[inline]
@@ -64,8 +84,12 @@ impl Remembered {
             .fold(self.marks.kept_until, Timestamp::max)
     }
 
-    pub(super) fn reset_at(&self) -> Timestamp {
-        self.marks.reset_at
+    pub(super) fn reset(&self) -> Reset {
+        Reset { at: self.marks.reset_at, spares_from: self.spares_from }
+    }
+
+    pub(super) fn note_spared(&mut self, from: Timestamp) {
+        self.spares_from = self.spares_from.min(from);
     }
 
     pub(super) fn other_counts(&self) -> impl Iterator<Item = &Count> {
@@ -122,7 +146,11 @@ impl Remembered {
     /// Takes in an answer, whose `count` takes the place of the `latest`.
     #[inline]
     pub(super) fn note_answer(&mut self, latest: Option<&Count>, count: &Count, answer: &Answer) {
-        self.marks = answer.marks.as_deref().copied().unwrap_or_default();
+        let marks = answer.marks.as_deref().copied().unwrap_or_default();
+        if marks.reset_at != self.marks.reset_at {
+            self.spares_from = Timestamp::NEVER;
+        }
+        self.marks = marks;
         let is_needed = |(other, version): &(Count, Version)| {
             !other.quota().shares_count_with(count.quota())
                 && other.ends() > count.at()

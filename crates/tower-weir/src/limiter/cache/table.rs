@@ -6,6 +6,7 @@ use super::{
     cached_bucket::{CachedBucket, Findings},
     denials::Denials,
     last_seen::Forecast,
+    remembered::Reset,
 };
 use crate::{
     bucket::{Level, Micros, Op, Quota, Skew, Timestamp},
@@ -74,9 +75,8 @@ impl Cache {
         self.read(id, |bucket| bucket.seen.round_trip())
     }
 
-    /// When the bucket was last reset, as far as that is known.
-    pub(crate) fn reset_at(&self, id: BucketId) -> Timestamp {
-        self.read(id, CachedBucket::reset_at)
+    pub(crate) fn reset(&self, id: BucketId) -> Reset {
+        self.read(id, CachedBucket::reset)
     }
 
     /// Redis's clock against the process's.
@@ -136,6 +136,11 @@ impl Cache {
         if self.buckets.read(id, |bucket| bucket.seen.is_denying()) == Some(true) {
             self.edit(id, now, |bucket| bucket.seen.stop_denying());
         }
+    }
+
+    /// Notes that tokens which were spent here `from` that time on have come after the last reset.
+    pub(crate) fn note_spared(&self, id: BucketId, from: Timestamp, now: Timestamp) {
+        self.edit(id, now, |bucket| bucket.note_spared(from));
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     bucket::{Action, Level, Micros, Op, Quota, Skew, Spending, Time, Timestamp},
-    limiter::usage::alert::AlertHook,
+    limiter::{cache::remembered::Reset, usage::alert::AlertHook},
     store::{Answer, Snapshot, usage::Addition},
 };
 
@@ -99,9 +99,14 @@ impl Change {
     }
 
     /// What is left to do of it, now that Redis has answered.
-    pub(super) fn follow_up(&self, answer: &Answer, now: Timestamp) -> Option<Self> {
+    pub(super) fn follow_up(
+        &self,
+        answer: &Answer,
+        reset: Option<Reset>,
+        now: Timestamp,
+    ) -> Option<Self> {
         let Kind::Refund(refund) = &self.kind else { return None };
-        refund.after_look(answer, now).map(Self::refund)
+        refund.after_look(answer, now).or_else(|| refund.spared_by(reset?)).map(Self::refund)
     }
 
     /// What to send now. A change that is sent again has aged, and is the same change.

@@ -3,7 +3,10 @@
 use tokio::sync::watch;
 
 use super::{change::Change, spent::Cause};
-use crate::bucket::{Micros, Skew, Time, Timestamp};
+use crate::{
+    bucket::{Micros, Skew, Time, Timestamp},
+    store::{Answer, Numbered},
+};
 
 /// A change is sent for as long as its bucket takes to refill, within these bounds.
 const SHORTEST_DEADLINE: Micros = Micros::SECOND.times(10);
@@ -68,6 +71,16 @@ impl Entry {
     /// `None` while it is unsent.
     pub(super) fn number(&self) -> Option<u64> {
         if let State::Sent(sent) = &self.state { Some(sent.number) } else { None }
+    }
+
+    /// Its own among the answers to a write, if that carried it.
+    pub(super) fn answer<'a>(
+        &self,
+        numbers: &[Numbered],
+        answers: &'a [Answer],
+    ) -> Option<&'a Answer> {
+        let number = self.number()?;
+        answers.get(numbers.iter().position(|sent| sent.number == number)?)
     }
 
     #[inline]

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     bucket::{Level, Micros, Quota, Skew, Time, Timestamp},
     error::Fault,
+    limiter::cache::remembered::Reset,
     store::{Answer, BucketId, Digest, Group, Name, Numbered, Record},
     telemetry,
 };
@@ -117,7 +118,7 @@ impl Pending {
         };
         let from_the_end = self.entries.iter().rev().take_while(keeps_the_order).position(is_alike);
         let Some(index) = from_the_end.map(|behind| self.entries.len() - 1 - behind) else {
-            let mut spent = Spent::new(cause, share, level, quota, time.ours);
+            let mut spent = Spent::new(cause, share, level, quota, time);
             spent.add(tokens, quota, time);
             let change = Change { quota: *quota, kind: Kind::Spent(spent) };
             self.insert(self.entries.len(), Entry { change, state: State::Unsent, watchers: None });
@@ -134,6 +135,12 @@ impl Pending {
     /// have erased them, and to strike off later ones would return them twice.
     pub(super) fn may_hold_unsent(&self, refund: &Refund, time: Time) -> bool {
         refund.taken_at() >= time.skew.to_theirs(self.unsent_since)
+    }
+
+    /// When the first of its spent tokens was, on Redis's clock. Only `wanted` entries count.
+    pub(super) fn first_spent(&self, wanted: impl Fn(&Entry) -> bool) -> Timestamp {
+        let spent = self.entries.iter().filter(|it| wanted(it)).filter_map(|it| it.change.spent());
+        spent.map(Spent::first_at).fold(Timestamp::NEVER, Timestamp::min)
     }
 
     /// Strikes off up to `tokens`, at their price, that have not been sent. Gives how many are left.
@@ -246,17 +253,15 @@ impl Pending {
         &mut self,
         numbers: &[Numbered],
         answers: &[Answer],
+        reset: Option<Reset>,
         now: Timestamp,
     ) -> usize {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
         let (is_last, mut given_up, mut follow_ups) = (self.writes_in_flight == 0, 0, Vec::new());
         self.entries.retain_mut(|entry| {
-            let Some(number) = entry.number() else { return true };
-            let Some(index) = numbers.iter().position(|sent| sent.number == number) else {
-                return true;
-            };
-            if !answers[index].is_past_deadline {
-                follow_ups.extend(entry.change.follow_up(&answers[index], now));
+            let Some(answer) = entry.answer(numbers, answers) else { return true };
+            if !answer.is_past_deadline {
+                follow_ups.extend(entry.change.follow_up(answer, reset, now));
                 return false;
             }
             entry.take_back_a_try();
@@ -400,7 +405,7 @@ mod tests {
         let action = Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY };
         for millis in 0..1_000 {
             pending.spend((charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
-            pending.push(Change::refund(Refund::new(Op::new(quota, action, 3), 1)), at(millis));
+            pending.push(Change::refund(Refund::of_take(Op::new(quota, action, 3))), at(millis));
         }
         let write = write(&mut pending, 1_000, 1);
         assert!(write.len() <= MERGED_FROM + 1);

@@ -1,8 +1,12 @@
 //! Tokens that are to go back to Redis.
+//!
+//! The script ignores the refund of a take from before the last reset, which has erased it. But what
+//! was admitted here may have reached Redis only after the reset. Its refund is then dated from the reset.
 
 use super::spent::Cause;
 use crate::{
     bucket::{Action, Level, MAX_DEBT, Micros, Op, Timestamp},
+    limiter::cache::remembered::Reset,
     store::Answer,
 };
 
@@ -15,18 +19,24 @@ pub(crate) struct Refund {
     pub(super) op: Op,
     /// Into how many parts the fallback had divided the quota.
     pub(super) share: u32,
+    /// Why its tokens were spent here. `None` if Redis took them.
+    pub(super) cause: Option<Cause>,
     /// When its take left, on the process's clock, if the reply was lost. It is then first sent as
     /// a look: a count that has not been written since does not have the tokens.
     in_doubt_since: Option<Timestamp>,
 }
 
 impl Refund {
-    pub(crate) fn new(op: Op, share: u32) -> Self {
-        Self { op, share, in_doubt_since: None }
+    pub(crate) fn new(op: Op, share: u32, cause: Option<Cause>) -> Self {
+        Self { op, share, cause, in_doubt_since: None }
+    }
+
+    pub(super) fn of_take(op: Op) -> Self {
+        Self::new(op, 1, None)
     }
 
     pub(super) fn of_lost_take(op: Op, left: Timestamp) -> Self {
-        Self { op, share: 1, in_doubt_since: Some(left) }
+        Self { in_doubt_since: Some(left), ..Self::of_take(op) }
     }
 
     pub(super) fn is_in_doubt(&self) -> bool {
@@ -49,9 +59,17 @@ impl Refund {
     }
 
     /// Whether its tokens may be struck off a bucket at this `level`, if they are still unsent.
-    pub(super) fn can_strike_off(&self, cause: Cause, level: &Level) -> bool {
+    pub(super) fn can_strike_off(&self, level: &Level) -> bool {
         // Overdrawn tokens count from their arrival, so unsent ones are never too old.
-        cause == Cause::Overdraft || level.at <= self.until()
+        self.cause == Some(Cause::Overdraft) || level.at <= self.until()
+    }
+
+    /// Dated from the `reset`, if its tokens were spent before that and reached Redis after it.
+    pub(super) fn spared_by(&self, reset: Reset) -> Option<Self> {
+        let action = Action::Refund { taken_at: reset.at, until: self.until() };
+        let is_spared =
+            self.cause.is_some() && (reset.spares_from..reset.at).contains(&self.taken_at());
+        is_spared.then_some(Self { op: Op { action, ..self.op }, ..*self })
     }
 
     fn times(&self) -> (Timestamp, Timestamp) {
@@ -69,7 +87,8 @@ impl Refund {
     /// Takes in an `earlier` one of its schedule, if they can go as one.
     pub(super) fn absorb(&mut self, earlier: &Self) -> bool {
         let ((taken_at, until), (then, other_until)) = (self.times(), earlier.times());
-        let is_alike = (self.share, self.is_in_doubt()) == (earlier.share, earlier.is_in_doubt())
+        let kind = |refund: &Self| (refund.share, refund.cause.is_some(), refund.is_in_doubt());
+        let is_alike = kind(self) == kind(earlier)
             && until.0.abs_diff(other_until.0) <= self.op.quota.refill_time().0 / 8;
         if is_alike {
             // The sum lapses with the first of them, so no token comes back later than it may.
@@ -91,9 +110,10 @@ mod tests {
     fn only_overdrawn_tokens_are_struck_off_after_their_window() {
         let (taken_at, until) = (Timestamp(1), Timestamp(0) + Micros::DAY - Micros(1));
         let action = Action::Refund { taken_at, until };
-        let refund = Refund::new(Op::new(Quota::per_day(9).windowed(), action, 1), 1);
         let struck = |cause| {
-            [until, until + Micros(1)].map(|at| refund.can_strike_off(cause, &Level::full(at)))
+            let op = Op::new(Quota::per_day(9).windowed(), action, 1);
+            let refund = Refund::new(op, 1, Some(cause));
+            [until, until + Micros(1)].map(|at| refund.can_strike_off(&Level::full(at)))
         };
         assert_eq!([Cause::Overdraft, Cause::Fallback].map(struck), [[true, true], [true, false]]);
     }

@@ -37,20 +37,21 @@ pub(super) struct Spent {
     credit: u64,
     /// On the process's clock.
     at: Timestamp,
+    /// When the first of them was spent, on Redis's clock.
+    first_at: Timestamp,
 }
 
 impl Spent {
     /// None yet, from a bucket that is at `level`.
-    pub(super) fn new(
-        cause: Cause,
-        share: u32,
-        level: &Level,
-        quota: &Quota,
-        now: Timestamp,
-    ) -> Self {
+    pub(super) fn new(cause: Cause, share: u32, level: &Level, quota: &Quota, time: Time) -> Self {
         let has_grace = cause == Cause::Charge { is_redis_up: true } && !quota.is_windowed();
-        let at = if has_grace { now + GRACE } else { now };
-        Self { cause, share, tokens: 0, ahead: level.used, credit: level.credit, at }
+        let at = if has_grace { time.ours + GRACE } else { time.ours };
+        let (ahead, credit, first_at) = (level.used, level.credit, time.theirs());
+        Self { cause, share, tokens: 0, ahead, credit, at, first_at }
+    }
+
+    pub(super) fn first_at(&self) -> Timestamp {
+        self.first_at
     }
 
     pub(super) fn tokens(&self) -> u64 {

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     change::{Change, Kind},
+    entry::Entry,
     pending::Pending,
     queue::{Queue, Urgency},
     refund::Refund,
@@ -148,30 +149,22 @@ impl Outbox {
         });
     }
 
-    /// Gives back tokens that Redis has, or that were spent here for this `cause`. Those of
-    /// the latter that have not been sent are simply struck off.
-    pub(crate) fn refund(
-        &self,
-        key: &BucketKey,
-        mut refund: Refund,
-        cause: Option<Cause>,
-        now: Timestamp,
-    ) {
-        // Redis would ignore it, and with it any refund that it was merged into.
-        if refund.taken_at() < self.cache.reset_at(key.id) {
-            return;
-        }
+    /// Gives back tokens. Those that were spent here and have not been sent are simply struck off.
+    pub(crate) fn refund(&self, key: &BucketKey, mut refund: Refund, now: Timestamp) {
         let (quota, share) = (refund.op.quota, refund.share);
         self.edit(key, &quota, Urgency::Now, now, |pending, seen, time| {
-            if let Some(cause) = cause.filter(|_| pending.may_hold_unsent(&refund, time)) {
-                if !refund.can_strike_off(cause, &pending.level(seen, &quota, true, time)) {
+            if let Some(cause) = refund.cause.filter(|_| pending.may_hold_unsent(&refund, time)) {
+                if !refund.can_strike_off(&pending.level(seen, &quota, true, time)) {
                     return;
                 }
                 let price = refund.op.cost.saturating_mul(share.into());
                 refund.op.cost =
                     pending.unspend((cause, share, &quota), price, time) / u64::from(share);
             }
-            if refund.op.cost > 0 {
+            let reset = self.cache.reset(key.id).sparing(pending.first_spent(|_| true));
+            let refund = refund.spared_by(reset).unwrap_or(refund);
+            // Redis would ignore an older one, and with it any refund that it was merged into.
+            if refund.op.cost > 0 && refund.taken_at() >= reset.at {
                 pending.push(Change::refund(refund), time);
                 self.cache.note_refund(key.id, now);
             }
@@ -351,7 +344,13 @@ impl Outbox {
             // The deadline may have come from a wrong guess at Redis's clock.
             self.cache.note_clock(answers[0].level.at, received);
         }
-        if pending.acknowledge(numbers, answers, received.at) > 0 {
+        let reset = answers.iter().any(|answer| answer.marks.is_some()).then(|| {
+            let has_run =
+                |entry: &Entry| entry.answer(numbers, answers).is_some_and(|it| it.admitted > 0);
+            self.cache.note_spared(id, pending.first_spent(has_run), received.at);
+            self.cache.reset(id)
+        });
+        if pending.acknowledge(numbers, answers, reset, received.at) > 0 {
             telemetry::redis_error(Fault::Timeout);
             tracing::warn!(
                 "a write's reply was lost, and Redis was away too long to tell if it ran"
@@ -403,7 +402,7 @@ impl Observer for Outbox {
             for ((_, op), answer) in group.entries.iter().zip(answers).filter(|_| is_lost) {
                 let is_refund = matches!(op.action, Action::Refund { .. });
                 if is_refund && answer.admitted > 0 && answer.level.used == 0 {
-                    self.refund(&key, Refund::new(*op, 1), None, received.at);
+                    self.refund(&key, Refund::of_take(*op), received.at);
                 }
             }
         }

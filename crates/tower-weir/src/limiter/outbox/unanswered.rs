@@ -75,11 +75,11 @@ impl Unanswered {
             match (ending.await, kept) {
                 (Ending::Took(level), _) => {
                     let refund = Outcome::of(&check, Source::Redis, 1, level, true).refund(&check);
-                    backend.outbox().refund(&key, Refund::new(refund, 1), None, backend.now());
+                    backend.outbox().refund(&key, Refund::of_take(refund), backend.now());
                 }
                 (Ending::Lost(left), Some(kept)) => {
                     let refund = Refund::of_lost_take(kept.refund_in_store(&check), left);
-                    backend.outbox().refund(&key, refund, None, backend.now());
+                    backend.outbox().refund(&key, refund, backend.now());
                 }
                 // For a denied request it would take back others' use, if this take has not run.
                 (Ending::Lost(_), None) | (Ending::TookNothing, _) => {}
