@@ -68,6 +68,16 @@ fn a_sliver_of_refill_does_not_cost_a_long_count_a_token() {
 }
 
 #[test]
+fn a_denied_request_is_free_though_its_overdrawn_token_follows_a_reset() {
+    passes(&[29_487]);
+}
+
+#[test]
+fn a_waiter_that_has_given_up_leaves_no_claim() {
+    passes(&[521, 799, 60_995]);
+}
+
+#[test]
 fn a_seed_always_plays_the_same() {
     for seed in 0..12 {
         assert!(weir_sim::history(seed) == weir_sim::history(seed), "seed {seed}");

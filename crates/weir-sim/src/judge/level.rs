@@ -3,7 +3,7 @@
 use tower_weir::{Fallback, Source};
 
 use super::{
-    books::{Books, Kind},
+    books::{Books, Entry, Kind},
     count::{self, View},
     rates, shares,
     timing::CLAIM,
@@ -53,8 +53,14 @@ fn waiting(books: &Books<'_>, request: &Request) -> u64 {
     });
     let is_beside =
         |it: &&Request| it.process == request.process && it.during.overlaps(request.during);
-    let may_claim =
-        |it: &Request| Span::new(it.during.from, it.during.to + CLAIM).overlaps(request.during);
+    let may_claim = |it: &Request| {
+        // A waiter ends its claim when it leaves. If that does not arrive, the claim runs out.
+        let timing = &books.run.timing;
+        let ended = timing.delivered(it.process, it.during.to, 0);
+        let is_ended = timing.is_prompt(it.process, Span::new(it.during.from, ended));
+        let until = if is_ended { ended } else { it.during.to + CLAIM };
+        Span::new(it.during.from, until).overlaps(request.during)
+    };
     waiters.clone().filter(is_beside).count() as u64 + u64::from(waiters.clone().any(may_claim))
 }
 
@@ -95,6 +101,12 @@ fn lost_in_transit(books: &Books<'_>, request: &Request) -> f64 {
     if is_smooth { rates::refill(books, Span::new(0, lost)) } else { 0.0 }
 }
 
+/// Promised: a refund is dropped if an outage holds it up until its bucket has had the time to refill.
+fn may_have_lapsed(books: &Books<'_>, held: &Entry<'_>) -> bool {
+    let refill = rates::refill(books, held.lands);
+    !books.run.timing.is_well(held.process, held.lands) && refill >= books.lowest.burst as f64
+}
+
 /// What the decision may have counted, in the order of its latest date. Each take comes with the
 /// number that its refill is divided by: under `split` an instance reckons with its share.
 fn takes(books: &Books<'_>, request: &Request, line: &Line) -> Vec<(Ms, u64, u64)> {
@@ -107,7 +119,8 @@ fn takes(books: &Books<'_>, request: &Request, line: &Line) -> Vec<(Ms, u64, u64
         // A refund may have been lost with Redis's data, after a snapshot had kept its take.
         let is_returned = entry.kind == Kind::Held
             && entry.lands.to < known_since
-            && books.run.timing.loss.is_none();
+            && books.run.timing.loss.is_none()
+            && !may_have_lapsed(books, entry);
         if entry.lands.from <= known_until && !is_returned {
             let is_split = entry.kind != Kind::Redis && books.limit.fallback == Fallback::Split;
             let fell_back = entry.request.filter(|one| is_split && one.was_unhealthy);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     history::{Answer, End, Request},
-    scenario::{Feature, TIMEOUT},
+    scenario::{Action, Feature, TIMEOUT},
     time::{Ms, Span},
 };
 
@@ -90,7 +90,13 @@ fn could_it_have_waited(run: &Run<'_>, request: &Request) {
     if run.scenario.terms_of(line.key).any(|terms| terms.tokens > line.terms.tokens) {
         return;
     }
-    // The wait that a client is told leaves out its process's queue, and any cost settled meanwhile.
+    // The wait that a client is told leaves out its process's queue, and what that has settled,
+    // charged or paused meanwhile.
+    let is_changed = run.history.operations.iter().any(|it| {
+        (it.process, it.key) == (request.process, line.key)
+            && matches!(it.action, Action::Charge(_) | Action::Pause(_))
+            && request.during.contains(it.during.from)
+    });
     let is_beside = |other: &&Request| {
         other.process == request.process
             && Span::new(other.during.from, other.finished).overlaps(request.during)
@@ -100,7 +106,7 @@ fn could_it_have_waited(run: &Run<'_>, request: &Request) {
             run.fail("a request that could wait was denied", request);
         }
         return;
-    } else if run.history.requests.iter().filter(is_beside).count() > 1 {
+    } else if is_changed || run.history.requests.iter().filter(is_beside).count() > 1 {
         return;
     }
     let due = line.retry_after.map(|wait| request.during.length() + wait + TIMEOUT);
