@@ -136,11 +136,14 @@ impl Core {
 
     /// A bucket that has the name of a layer's bare quota is that layer's.
     #[inline]
-    pub(crate) fn named_here(&self, mut bucket: Bucket) -> Bucket {
-        if let Some(name) = self.bare_quotas.find(&bucket.name) {
-            bucket.name = name;
-        }
-        bucket
+    pub(crate) fn named_here(&self, bucket: Bucket) -> Bucket {
+        self.renamed(&bucket).unwrap_or(bucket)
+    }
+
+    /// The same, or `None` if it is no other.
+    #[inline]
+    pub(crate) fn renamed(&self, bucket: &Bucket) -> Option<Bucket> {
+        self.bare_quotas.find(&bucket.name).map(|name| Bucket { name, ..bucket.clone() })
     }
 
     /// The same, with the quota of its override if it has one.

@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    ops::ControlFlow,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -21,7 +20,7 @@ use super::{
         decision::{Decision, DecisionList},
         driver::Admission,
         input::{Check, Checks},
-        shortcut::decide_at_once,
+        shortcut,
         verdict::Verdict,
     },
     core::Core,
@@ -31,7 +30,9 @@ use super::{
     top::publisher,
     waiting::waiter,
 };
-use crate::{Health, StoreError, error::Fault, store::Digest, telemetry::redis_span};
+use crate::{
+    Health, StoreError, bucket::MAX_DEBT, error::Fault, store::Digest, telemetry::redis_span,
+};
 
 /// Takes tokens from buckets, in Redis or in memory.
 ///
@@ -77,19 +78,8 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn check(&self, bucket: &Bucket, cost: u64) -> Decision {
-        let bucket = self.core.named_here(bucket.clone());
-        let undecided = match decide_at_once(&self.core, Check::new(bucket, cost)) {
-            ControlFlow::Break(decision) => return decision,
-            ControlFlow::Continue(undecided) => undecided,
-        };
-        let mut admission = Admission::new(&self.core);
-        admission.take_up(undecided);
-        if let Some(decision) = admission.finish_shared().await {
-            return decision;
-        }
-        let mut decisions = DecisionList::new();
-        admission.finish(&mut decisions).await;
-        decisions.swap_remove(0)
+        let renamed = self.core.renamed(bucket);
+        shortcut::check(&self.core, renamed.as_ref().unwrap_or(bucket), cost.min(MAX_DEBT)).await
     }
 
     /// Takes from every bucket, or from none. They all go in one round trip, and so must

@@ -246,6 +246,12 @@ impl<R: Record> Locked<'_, R> {
         self.records.get(id)
     }
 
+    /// A record, for a change that cannot make it expire sooner.
+    #[inline]
+    pub(crate) fn prolong(&mut self, id: BucketId) -> Option<&mut R> {
+        self.records.get_mut(id)
+    }
+
     /// Changes a record if there is one, as [`edit`](Self::edit) does.
     pub(crate) fn edit_existing<T>(
         &mut self,

@@ -1,18 +1,16 @@
 //! Taking an admission to its end, or putting the counts right if it is dropped first.
 
-use std::{borrow::Borrow, mem, ops::ControlFlow, pin::pin, sync::Arc};
+use std::{borrow::Borrow, mem, pin::pin, sync::Arc};
 
 use futures_util::FutureExt;
 use smallvec::smallvec;
 
 use super::{
     attempt::Attempt,
-    decision::{Decision, DecisionList},
+    decision::DecisionList,
     finish,
-    input::Checks,
-    outcome::Outcome,
-    recording::record,
-    shortcut::{Undecided, Way, decide_at_once},
+    input::{Check, Checks},
+    shortcut::{self, Way},
     steps::{Step, Work},
 };
 use crate::{
@@ -37,28 +35,22 @@ impl<'a> Admission<&'a Arc<Core>> {
     /// If not, [`finish`](Self::finish) will.
     #[inline]
     pub(crate) fn begin(&mut self, checks: &mut Checks, decisions: &mut DecisionList) -> bool {
-        if checks.len() != 1 {
-            self.screen(checks);
-        } else {
-            match decide_at_once(self.core, checks.swap_remove(0)) {
-                ControlFlow::Break(decision) => {
-                    decisions.push(decision);
-                    return true;
-                }
-                ControlFlow::Continue(undecided) => self.take_up(undecided),
-            }
+        if let [only] = &checks[..] {
+            let way = shortcut::way_of(self.core, only);
+            return self.take_up(checks.swap_remove(0), way, decisions);
         }
-        let is_decided = matches!(self.step, Step::Finish) && self.work.unconfirmed.is_none();
-        if is_decided {
-            finish::decisions(self.core, &mut self.work.attempts, decisions);
-        }
-        is_decided
+        self.screen(checks);
+        self.conclude_at_once(decisions)
     }
 
-    /// Goes on with a lone check from where the shortcut left it.
+    /// The same for a lone check, from where the shortcut left it.
     #[inline(always)]
-    pub(crate) fn take_up(&mut self, Undecided { check, way }: Undecided) {
+    pub(super) fn take_up(&mut self, check: Check, way: Way, decisions: &mut DecisionList) -> bool {
         match way {
+            Way::Decided(client, outcome, now) => {
+                decisions.push(shortcut::decision(self.core, client, check, outcome, || now));
+                return true;
+            }
             Way::Screen => self.screen(&mut smallvec![check]),
             Way::Joined(client, caller) => {
                 self.work.attempts.push(Attempt::new(check, client));
@@ -71,6 +63,16 @@ impl<'a> Admission<&'a Arc<Core>> {
                 self.step = self.work.next(self.core, || now);
             }
         }
+        self.conclude_at_once(decisions)
+    }
+
+    #[inline]
+    fn conclude_at_once(&mut self, decisions: &mut DecisionList) -> bool {
+        let is_decided = matches!(self.step, Step::Finish) && self.work.unconfirmed.is_none();
+        if is_decided {
+            self.conclude(decisions);
+        }
+        is_decided
     }
 
     pub(crate) fn screen(&mut self, checks: &mut Checks) {
@@ -102,21 +104,6 @@ impl<'a> Admission<&'a Arc<Core>> {
 }
 
 impl<C: Borrow<Arc<Core>>> Admission<C> {
-    /// The decision of a lone check that has joined a shared call, if Redis answers in time. In any
-    /// other case it is left to [`finish`](Self::finish).
-    #[inline]
-    pub(crate) async fn finish_shared(&mut self) -> Option<Decision> {
-        let (core, work): (&Arc<Core>, _) = (self.core.borrow(), &mut self.work);
-
-        let (level, admitted) = work.round.caller()?.answer().await?;
-        work.round.leave_shared_call();
-        let Attempt { check, client, .. } = work.attempts.pop()?;
-        let outcome = Outcome::of(&check, Source::Redis, 1, level, admitted);
-        let mut decision = Decision::new(check, outcome);
-        record(core, client, &mut decision, || core.clock.now());
-        Some(decision)
-    }
-
     #[inline]
     pub(crate) async fn finish(&mut self, decisions: &mut DecisionList) {
         self.run().await;

@@ -49,6 +49,12 @@ impl Outcome {
         Self { share, ..Self::declared(Status::Taken, source, level) }
     }
 
+    /// The same for a take that is in no group, and on the whole quota.
+    #[inline]
+    pub(crate) fn of_take(source: Source, level: Level, admitted: bool) -> Self {
+        Self::declared(if admitted { Status::Taken } else { Status::Short }, source, level)
+    }
+
     /// One that no store was asked for.
     pub(crate) fn declared(status: Status, source: Source, level: Level) -> Self {
         Self { status, source, share: 1, level, is_on_own_clock: false }

@@ -5,7 +5,7 @@
 use super::{
     decision::{Decision, DecisionList},
     input::Check,
-    outcome::{Outcome, Status},
+    outcome::Outcome,
     recording::record,
 };
 use crate::{
@@ -58,8 +58,7 @@ impl PlainCheck {
             return None;
         }
         let (level, is_allowed) = store.take(id, &self.quota, self.cost, now);
-        let status = if is_allowed { Status::Taken } else { Status::Short };
-        let outcome = Outcome::declared(status, Source::Memory, level);
+        let outcome = Outcome::of_take(Source::Memory, level, is_allowed);
         *decisions = DecisionList::from_buf([Decision::new(self.of(*identity), outcome)]);
         record(core, client, &mut decisions[0], || now);
         Some(is_allowed)

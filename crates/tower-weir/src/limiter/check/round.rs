@@ -86,16 +86,6 @@ impl Round {
         self.caller = Some(caller);
     }
 
-    #[inline]
-    pub(super) fn caller(&self) -> Option<&Caller> {
-        self.caller.as_ref()
-    }
-
-    #[inline]
-    pub(super) fn leave_shared_call(&mut self) {
-        self.caller = None;
-    }
-
     /// For a lone plain attempt, before it is planned.
     #[inline]
     pub(super) fn allow_sharing(&mut self) {

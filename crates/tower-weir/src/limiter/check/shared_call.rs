@@ -23,7 +23,7 @@ use crate::{
     StoreError,
     bucket::{Level, Micros, Op, Timestamp},
     error::Fault,
-    limiter::redis_backend::RedisBackend,
+    limiter::{bucket::Bucket, redis_backend::RedisBackend},
     store::{BucketId, Callers, Delivery, Digest, Group, Reply, Ticket},
     telemetry,
 };
@@ -126,13 +126,14 @@ pub(super) fn start(
 pub(super) fn join(
     redis: &RedisBackend,
     id: BucketId,
-    check: &Check,
+    bucket: &Bucket,
+    cost: u64,
     now: Timestamp,
 ) -> Option<Caller> {
     LATEST.with_borrow(|latest| {
         let call = latest[slot(id)].as_ref().filter(|call| now < call.shuts_at)?;
         let is_here = |only_on| Handle::try_current().is_ok_and(|runtime| runtime.id() == only_on);
-        if (call.id, call.op, call.overdraft) != (id, check.op(), check.bucket.overdraft)
+        if (call.id, call.op, call.overdraft) != (id, Op::take(bucket.quota, cost), bucket.overdraft)
             // A later change must be sent first.
             || call.edition != redis.outbox().edition(id)
             || !call.only_on.is_none_or(is_here)

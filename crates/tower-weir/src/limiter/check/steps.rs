@@ -172,8 +172,13 @@ impl Work {
             let attempt = &mut self.attempts[member];
             if attempt.check.bucket.overdraft > 0
                 && attempt.check.turn().is_none()
-                && let Some(outcome) =
-                    without_redis::overdraw(redis, attempt.client, &attempt.check, now())
+                && let Some(outcome) = without_redis::overdraw(
+                    redis,
+                    attempt.client,
+                    &attempt.check.bucket,
+                    attempt.check.cost,
+                    now(),
+                )
             {
                 attempt.decide(outcome);
                 some_are_decided = true;

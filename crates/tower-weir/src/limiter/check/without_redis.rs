@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 use super::{
     attempt::{Attempt, is_denied},
     groups::Members,
-    input::Check,
     outcome::{Outcome, Status},
     placing,
 };
@@ -15,7 +14,7 @@ use crate::{
     Source,
     bucket::Timestamp,
     limiter::{
-        bucket::Fallback,
+        bucket::{Bucket, Fallback},
         core::Core,
         outbox::{queue::Urgency, spent::Cause},
         redis_backend::RedisBackend,
@@ -92,30 +91,25 @@ pub(super) fn fall_back(
     }
 }
 
-/// Admits `check` if its overdraft has room for it. Otherwise Redis is to be asked.
+/// Admits `cost` if the overdraft has room for it. Otherwise Redis is to be asked.
 #[inline]
 pub(super) fn overdraw(
     redis: &Arc<RedisBackend>,
     client: ClientId,
-    check: &Check,
+    bucket: &Bucket,
+    cost: u64,
     now: Timestamp,
 ) -> Option<Outcome> {
-    let bucket = &check.bucket;
     // A cost of 0 would bring no write, and so no news of others' debt.
-    if bucket.overdraft == 0 || check.cost == 0 || bucket.quota.is_concurrent() {
+    if bucket.overdraft == 0 || cost == 0 || bucket.quota.is_concurrent() {
         return None;
     }
     let (id, is_the_first) = (client.bucket(&bucket.name), redis.outbox().is_empty());
-    let level = redis.outbox().overdraw(
-        id,
-        check,
-        now,
-        || redis.digest(bucket),
-        |digest| redis.is_up(digest),
-    )?;
+    let (digest, is_up) = (|| redis.digest(bucket), |digest: &Digest| redis.is_up(digest));
+    let level = redis.outbox().overdraw(id, (bucket, cost), now, digest, is_up)?;
     if is_the_first {
         // If the tasks cannot start, the overdraft runs out and the next call says why.
         let _ = redis.start();
     }
-    Some(Outcome::of(check, Source::Overdraft, 1, level, true))
+    Some(Outcome::of_take(Source::Overdraft, level, true))
 }

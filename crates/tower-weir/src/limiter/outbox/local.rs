@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{change::Change, pending::Pending, queue::Urgency, spent::Cause, table::Outbox};
 use crate::{
-    bucket::{Level, Micros, Quota, Time, Timestamp},
+    bucket::{Level, Micros, Op, Quota, Time, Timestamp},
     limiter::{bucket::Bucket, check::input::Check},
     store::{BucketId, ClientId, Digest, Reply},
 };
@@ -66,38 +66,34 @@ impl Outbox {
     pub(crate) fn overdraw(
         &self,
         id: BucketId,
-        check: &Check,
+        (bucket, cost): (&Bucket, u64),
         now: Timestamp,
         digest: impl FnOnce() -> Digest,
         is_up: impl FnOnce(&Digest) -> bool,
     ) -> Option<Level> {
-        let (op, overdraft) = (check.op(), u64::from(check.bucket.overdraft));
-        self.buckets.with(id, now, |shard| {
-            let pending = shard.get(id);
-            let unacknowledged = match pending {
-                Some(pending) => overdrawn(pending)?,
-                None if self.buckets.len() < self.capacity => 0,
-                None => return None,
-            };
-            if op.cost > overdraft.saturating_sub(unacknowledged) {
+        let (op, overdraft) = (Op::take(bucket.quota, cost), u64::from(bucket.overdraft));
+        let spend = |pending: &mut Pending| {
+            if cost > overdraft.saturating_sub(overdrawn(pending)?) {
                 return None;
             }
             let (seen, skew) = self.cache.estimate(id, &op, now);
             let time = Time { ours: now, skew };
-            let found = pending.map_or(seen, |pending| pending.level(seen, &op.quota, false, time));
-            if !found.has_room(&op.quota, op.cost) || is_ending(&op.quota, found.at) {
-                return None;
+            let found = pending.level(seen, &op.quota, false, time);
+            let fits = found.has_room(&op.quota, cost) && !is_ending(&op.quota, found.at);
+            (fits && is_up(pending.digest())).then(|| {
+                let unsent = pending.overdraw(&op.quota, cost, &found, time);
+                // The edition goes on. A check may get ahead of these tokens, as one on another instance may.
+                self.schedule(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
+                op.applied(found, 1)
+            })
+        };
+        let new = || Pending::new(digest(), bucket.name.clone(), now);
+        self.buckets.with(id, now, |shard| match shard.prolong(id) {
+            Some(pending) => spend(pending),
+            None if self.buckets.len() < self.capacity && cost <= overdraft => {
+                shard.edit(id, new, spend)
             }
-            let spend = |pending: &mut Pending| {
-                is_up(pending.digest()).then(|| {
-                    let unsent =
-                        pending.spend((Cause::Overdraft, 1, &op.quota), op.cost, &found, time);
-                    // The edition goes on. A check may get ahead of these tokens, as one on another instance may.
-                    self.schedule(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
-                    op.applied(found, 1)
-                })
-            };
-            shard.edit(id, || Pending::new(digest(), check.bucket.name.clone(), now), spend)
+            None => None,
         })
     }
 }

@@ -96,7 +96,6 @@ impl Pending {
 
     /// Adds spent `tokens`, at their price, to a bucket that is at `level` with the changes so far.
     /// Gives how many of that cause are now unsent.
-    #[inline]
     pub(super) fn spend(
         &mut self,
         (cause, share, quota): (Cause, u32, &Quota),
@@ -129,6 +128,25 @@ impl Pending {
             tokens as i64
         });
         self.entries[index].change.spent().map_or(0, Spent::tokens)
+    }
+
+    /// The same for an overdraft, whose tokens mostly join the last change.
+    #[inline]
+    pub(super) fn overdraw(
+        &mut self,
+        quota: &Quota,
+        tokens: u64,
+        level: &Level,
+        time: Time,
+    ) -> u64 {
+        if let Some(Entry { change, state: State::Unsent, .. }) = self.entries.last_mut()
+            && let Kind::Spent(spent) = &mut change.kind
+            && (spent.cause, change.quota) == (Cause::Overdraft, *quota)
+        {
+            spent.add(tokens, quota, time);
+            return spent.tokens();
+        }
+        self.spend((Cause::Overdraft, 1, quota), tokens, level, time)
     }
 
     /// Whether the tokens that `refund` gives back may not have been sent. If they were, a reset may
