@@ -60,7 +60,8 @@ pub(crate) struct Snapshot {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reply {
-    pub(crate) admitted: bool,
+    /// How many of its callers were. Only a shared call has more than one.
+    pub(crate) admitted: u16,
     /// Each entry's level after the operation.
     pub(crate) levels: SmallVec<[Level; 1]>,
     /// Of places that adapt, in thousandths. 0 if there is none.
@@ -73,6 +74,11 @@ impl Reply {
         let takes: SmallVec<[_; 4]> = takes.map(|(op, found)| (op, op.facing(found))).collect();
         let admitted = takes.iter().all(|(op, found)| op.fits(found));
         let levels = takes.iter().map(|(op, found)| op.applied(*found, admitted.into()));
-        Self { admitted, levels: levels.collect(), ceiling: 0 }
+        Self { admitted: admitted.into(), levels: levels.collect(), ceiling: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.admitted > 0
     }
 }

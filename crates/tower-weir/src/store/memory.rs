@@ -86,7 +86,7 @@ impl MemoryStore {
             let found: SmallVec<[Level; 4]> = takes.iter().map(level).collect();
             let reply = Reply::judge(takes.iter().map(|(_, op)| op).zip(found.iter().copied()));
             for ((id, op), found) in takes.iter().zip(found) {
-                shard.edit(*id, Kept::default, |kept| kept.apply(op, found, reply.admitted));
+                shard.edit(*id, Kept::default, |kept| kept.apply(op, found, reply.is_admitted()));
             }
             reply
         })

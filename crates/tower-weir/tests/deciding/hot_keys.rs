@@ -1,8 +1,8 @@
 //! Many checks of one bucket at once, which share their calls.
 
 use futures_util::{FutureExt, future::join_all};
-use tokio::time::timeout;
-use tower_weir::{Bucket, Decision, Limiter, Source};
+use tokio::time::{sleep, timeout};
+use tower_weir::{Bucket, Decision, Limiter, Quota, Source};
 use weir_testkit::{Fault, Proxy, Server, eventually};
 
 use crate::support::*;
@@ -99,6 +99,25 @@ async fn a_check_within_its_overdraft_joins_no_call() {
         assert_eq!(allowed(&crowd.await), 4);
         assert_eq!(used(&limiter, &api).await, 5);
     }
+}
+
+#[tokio::test]
+async fn a_crowd_leaves_what_a_waiter_elsewhere_has_claimed() {
+    let server = Server::start();
+    let [crowded, waiting] =
+        [ready(patient(server.url())).await, ready(patient(server.url())).await];
+    let api = bucket("ada", Quota::per_minute(1).burst(100));
+    assert!(crowded.check(&api, 100).await.is_allowed());
+    let crowd = async {
+        sleep(ms(200)).await;
+        crowded.reset(&api).await.unwrap();
+        allowed(&at_once(&crowded, &api, 100, 1).await)
+    };
+    let waiter = timeout(PATIENT, waiting.acquire(&api, 60, ms(86_400_000)));
+    let (served, waiter) = tokio::join!(crowd, waiter);
+    // On a machine that stalls, the claim may have run out.
+    let taken_by_the_waiter = if waiter.is_ok() { 60 } else { 0 };
+    assert_eq!((served + taken_by_the_waiter, used(&crowded, &api).await), (100, 100));
 }
 
 #[tokio::test]

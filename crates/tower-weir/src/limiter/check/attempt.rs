@@ -106,6 +106,6 @@ pub(crate) fn decide_all(
 ) {
     for (&member, level) in members.iter().zip(&reply.levels) {
         let attempt = &mut attempts[member];
-        attempt.decide(Outcome::of(&attempt.check, source, 1, *level, reply.admitted));
+        attempt.decide(Outcome::of(&attempt.check, source, 1, *level, reply.is_admitted()));
     }
 }

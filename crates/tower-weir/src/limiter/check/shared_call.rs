@@ -3,7 +3,7 @@
 //! A check that finds a crowd in flight queues its call, and leaves it open. Those that come on
 //! the same thread before the call leaves join it, and so need no digest, lock, route or
 //! channel of their own. Redis runs the take once for each caller, in their order, so each
-//! can tell from the first one's reply how it fared. The calls of all threads then fold into one
+//! can tell from the reply how it fared. The calls of all threads then fold into one
 //! entry, as any identical calls do.
 //!
 //! The cache counts only the first caller as in flight. What it knows is a lower bound in any case.
@@ -60,8 +60,8 @@ struct SharedCall {
 
 /// A [`Delivery`] that many can read.
 enum SharedResult {
-    /// What the first caller left, and how many had room.
-    Answered(Level, u64),
+    /// What the first caller left, and how many were admitted.
+    Answered(Level, u16),
     NotRun(StoreError),
     Lost(StoreError),
     Late(StoreError),
@@ -183,13 +183,7 @@ impl ResultSender {
     fn result_of(&self, delivery: Delivery<Reply>) -> (SharedResult, Option<Ticket<Reply>>) {
         match delivery {
             Delivery::Answered(Reply { admitted, levels, .. }) => {
-                let Op { quota, cost, .. } = self.0.op;
-                let room = if admitted {
-                    1 + quota.burst.saturating_sub(levels[0].used) / cost
-                } else {
-                    0
-                };
-                (SharedResult::Answered(levels[0], room), None)
+                (SharedResult::Answered(levels[0], admitted), None)
             }
             Delivery::NotRun(error) => (SharedResult::NotRun(error), None),
             Delivery::Lost(error) => (SharedResult::Lost(error), None),
@@ -238,23 +232,27 @@ impl Caller {
     #[inline]
     pub(super) async fn answer(&self) -> Option<(Level, bool)> {
         match self.call.first_result.wait().instrument(telemetry::redis_span("check")).await {
-            SharedResult::Answered(first, room) => Some(self.share_of(*first, *room)),
+            SharedResult::Answered(first, admitted) => Some(self.share_of(*first, *admitted)),
             _ => None,
         }
     }
 
     #[inline]
-    fn share_of(&self, first: Level, room: u64) -> (Level, bool) {
-        let ahead = u64::from(self.ahead);
-        (self.call.op.applied(first, ahead.min(room.saturating_sub(1))), ahead < room)
+    fn share_of(&self, first: Level, admitted: u16) -> (Level, bool) {
+        let after_the_first = self.ahead.min(admitted.saturating_sub(1));
+        (self.call.op.applied(first, after_the_first.into()), self.ahead < admitted)
     }
 
     /// What a call of its own would have been told.
     fn own_part(&self, result: &SharedResult) -> Delivery<Reply> {
         match result {
-            SharedResult::Answered(first, room) => {
-                let (level, admitted) = self.share_of(*first, *room);
-                Delivery::Answered(Reply { admitted, levels: smallvec![level], ceiling: 0 })
+            SharedResult::Answered(first, admitted) => {
+                let (level, is_admitted) = self.share_of(*first, *admitted);
+                Delivery::Answered(Reply {
+                    admitted: is_admitted.into(),
+                    levels: smallvec![level],
+                    ceiling: 0,
+                })
             }
             SharedResult::NotRun(error) => Delivery::NotRun(error.clone()),
             SharedResult::Lost(error) | SharedResult::Late(error) => Delivery::Lost(error.clone()),

@@ -148,7 +148,7 @@ impl Work {
                 };
                 let reply = store.run(&members.iter().map(take).collect::<SmallVec<[_; 4]>>(), now);
                 decide_all(&mut self.attempts, members, Source::Memory, &reply);
-                for &member in members.iter().filter(|_| reply.admitted) {
+                for &member in members.iter().filter(|_| reply.is_admitted()) {
                     let attempt = &self.attempts[member];
                     core.shares.usage.record(attempt.id(), &attempt.check, now);
                 }

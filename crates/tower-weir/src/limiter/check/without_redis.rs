@@ -72,20 +72,27 @@ pub(super) fn fall_back(
     let checks = counted.iter().map(|member| &attempts[*member].check).zip(shares.iter().copied());
     let reply =
         redis.outbox().fall_back(client, digest, &checks.collect::<SmallVec<[_; 4]>>(), now);
-    for ((member, share), level) in counted.into_iter().zip(shares).zip(reply.levels) {
+    for ((member, share), level) in
+        counted.into_iter().zip(shares).zip(reply.levels.iter().copied())
+    {
         let (id, bucket) = (attempts[member].id(), &attempts[member].check.bucket);
         // A Redis that is only slow still tells of resets, refunds and bans.
-        if !reply.admitted && !redis.cache().is_fresh(id, now) && redis.is_reachable(&digest) {
+        if !reply.is_admitted() && !redis.cache().is_fresh(id, now) && redis.is_reachable(&digest) {
             redis.outbox().look(
                 &BucketKey { id, digest, name: bucket.name.clone() },
                 bucket.quota,
                 now,
             );
         }
-        let outcome =
-            Outcome::of(&attempts[member].check, Source::Fallback, share, level, reply.admitted);
+        let outcome = Outcome::of(
+            &attempts[member].check,
+            Source::Fallback,
+            share,
+            level,
+            reply.is_admitted(),
+        );
         attempts[member].decide(marked(outcome));
-        if reply.admitted {
+        if reply.is_admitted() {
             core.shares.usage.record(id, &attempts[member].check, now);
         }
     }

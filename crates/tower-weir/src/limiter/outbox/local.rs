@@ -43,7 +43,7 @@ impl Outbox {
             let reply = Reply::judge(found.iter().map(|(op, level, _)| (op, *level)));
             for (&(check, share), (op, level, time)) in checks.iter().zip(&found) {
                 let Bucket { name, quota, .. } = &check.bucket;
-                if !reply.admitted {
+                if !reply.is_admitted() {
                     shard.edit_existing(id(check), Pending::note_denial);
                 } else if op.cost > 0 {
                     shard.edit(

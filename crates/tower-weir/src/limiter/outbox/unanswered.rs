@@ -49,7 +49,9 @@ impl Unanswered {
         let last = delivery.final_delivery().map(Arc::new).boxed().shared();
         let of_entry = |entry| {
             let ending = move |last: Arc<Delivery<Reply>>| match &*last {
-                Delivery::Answered(reply) if reply.admitted => Ending::Took(reply.levels[entry]),
+                Delivery::Answered(reply) if reply.is_admitted() => {
+                    Ending::Took(reply.levels[entry])
+                }
                 Delivery::Answered(_) | Delivery::NotRun(_) => Ending::TookNothing,
                 Delivery::Lost(_) | Delivery::Late(..) => Ending::Lost(left),
             };

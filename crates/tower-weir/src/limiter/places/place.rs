@@ -92,6 +92,7 @@ impl Place {
         let (core, now) = (&self.core, self.core.clock.now());
         match delivery {
             Delivery::Answered(Reply { admitted, levels, ceiling }) => {
+                let admitted = admitted > 0;
                 if ceiling > 0 {
                     core.ceilings.note(self.bucket, ceiling, now);
                     check.bucket.name.show_ceiling(u64::from(ceiling) / 1_000);

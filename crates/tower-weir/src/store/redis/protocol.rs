@@ -257,19 +257,17 @@ fn options_for(dialect: &Dialect) -> Options {
 
 /// Each job sees the level that it and the ones folded ahead of it left.
 fn answer(fold: &Fold, jobs: &mut [Job<Request>], answers: &[Answer]) {
-    let admitted = u64::from(answers[0].admitted);
-    let mut ahead = 0;
+    let mut left = answers[0].admitted;
     for &job in &fold.jobs {
         let job = &mut jobs[usize::from(job)];
-        let behind = admitted.saturating_sub(ahead + 1);
+        let (admitted, behind) = (left.min(job.call.callers()), u64::from(left.saturating_sub(1)));
         let own_level = |((_, op), answer): (&(Name, Op), &Answer)| Level {
             used: answer.level.used.saturating_sub(op.cost * behind),
             ..answer.level
         };
         let levels = job.call.group.entries.iter().zip(answers).map(own_level).collect();
-        let reply = Reply { admitted: ahead < admitted, levels, ceiling: answers[0].ceiling };
-        ahead += u64::from(job.call.callers());
-        job.answer(reply);
+        left -= admitted;
+        job.answer(Reply { admitted, levels, ceiling: answers[0].ceiling });
     }
 }
 

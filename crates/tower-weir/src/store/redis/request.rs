@@ -96,7 +96,7 @@ pub(super) fn answer_script(
             if let Some(sender) = job.call.script.as_mut().and_then(|run| run.texts.take()) {
                 let _ = sender.send(texts.collect());
             }
-            job.answer(Reply { admitted: true, levels: SmallVec::new(), ceiling: 0 });
+            job.answer(Reply { admitted: 1, levels: SmallVec::new(), ceiling: 0 });
         }
     }
     None
