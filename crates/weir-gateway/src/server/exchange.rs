@@ -75,11 +75,8 @@ impl<H: Handler> ConnectionService<H> {
 
 /// For a request that the upstream could read otherwise than the limits do (RFC 9112, 3.2 and 6.1).
 fn refusal(target: &Uri, headers: &HeaderMap) -> Option<(StatusCode, &'static str)> {
-    let ends_a_host = |byte: &u8| b" \t/\\?#@".contains(byte);
     let mut hosts = headers.get_all(HOST).into_iter();
-    if hosts.next().is_some_and(|host| host.as_bytes().iter().any(ends_a_host))
-        || hosts.next().is_some()
-    {
+    if hosts.next().is_some_and(|host| is_malformed(host.as_bytes())) || hosts.next().is_some() {
         Some((StatusCode::BAD_REQUEST, "the Host header is repeated or malformed\n"))
     } else if target.authority().is_some_and(|host| host.as_str().contains('@')) {
         Some((StatusCode::BAD_REQUEST, "the request's target has a user name\n"))
@@ -88,4 +85,11 @@ fn refusal(target: &Uri, headers: &HeaderMap) -> Option<(StatusCode, &'static st
     } else {
         None
     }
+}
+
+/// Whether it has more than a name, and a port of digits.
+fn is_malformed(host: &[u8]) -> bool {
+    let after_address = host.rsplit(|byte| *byte == b']').next().unwrap_or_default();
+    let mut port = after_address.iter().skip_while(|byte| **byte != b':').skip(1);
+    host.iter().any(|byte| b" \t/\\?#@".contains(byte)) || !port.all(u8::is_ascii_digit)
 }
