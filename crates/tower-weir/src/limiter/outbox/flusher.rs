@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::table::Occasion;
+use super::writes::Occasion;
 use crate::{
     StoreError,
     bucket::{Micros, Timestamp},

@@ -2,7 +2,8 @@
 //!
 //! A refund, a settlement, a charge, a pause, and what was admitted by the fallback or on an
 //! overdraft are each a `change`, and so is `usage`. A bucket's changes are `pending`, in order, until Redis
-//! acknowledges them. The `table` holds all buckets that have any, and the `flusher` sends them.
+//! acknowledges them. The `table` holds all buckets that have any, `writes` takes them out and takes
+//! in the answers, and the `flusher` sends them.
 //!
 //! A change gets a number and a deadline when it is first sent, and from then on nothing is
 //! merged into it. Each write carries all of its bucket's changes that are not acknowledged. The
@@ -23,3 +24,4 @@ pub(super) mod spent;
 pub(super) mod table;
 pub(super) mod unanswered;
 mod usage;
+mod writes;
