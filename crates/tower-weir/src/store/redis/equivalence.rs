@@ -237,7 +237,7 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             let mut reply = reply.as_slice();
             for (entry, &(op, times, level, admitted)) in expected.iter().enumerate() {
                 in_line[entry.min(1)] += usize::from(reply[0] == 0xB2);
-                let found = script::decode(&mut reply, &op, times, &mut script::Notes::default())
+                let found = super::reply::decode(&mut reply, &op, times, &mut Default::default())
                     .map(|answer| (answer.level, answer.admitted));
                 assert_eq!(
                     found,

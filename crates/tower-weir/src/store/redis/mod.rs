@@ -2,11 +2,12 @@
 //!
 //! `store` puts groups, each in a `request`, on the `transport`. `batch` sorts those that have queued
 //! into runs of the script in `lua`, and `protocol` writes these and reads their replies,
-//! in the wire format of `script`.
+//! in the wire formats of `script` and `reply`.
 
 mod batch;
 mod probe;
 mod protocol;
+mod reply;
 mod request;
 mod script;
 mod store;

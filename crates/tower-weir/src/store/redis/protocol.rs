@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use super::{
     batch::{self, Fold, Run},
     probe::Probe,
+    reply::{self, Notes},
     request::{Request, answer_script},
-    script::{self, Notes, Options},
+    script::{self, Options},
     transport::{Arrival, Dialect, Job, Protocol, Refusal, Sharing},
 };
 use crate::{
@@ -143,7 +144,7 @@ impl Protocol for BucketProtocol {
                 let (asked, mut notes) = (fold.callers(jobs), Notes::default());
                 let entries = fold.leader(jobs).call.group.entries.iter();
                 let answers: Option<SmallVec<[Answer; 2]>> = entries
-                    .map(|(_, op)| script::decode(&mut bytes, op, asked, &mut notes))
+                    .map(|(_, op)| reply::decode(&mut bytes, op, asked, &mut notes))
                     .collect();
                 let Some(answers) = answers else {
                     // What is left cannot be told from the next group's answers.

@@ -1,5 +1,5 @@
 -- Runs a batch of operations on buckets. script.rs joins the files of this folder into one
--- script, and describes its arguments and its reply.
+-- script, and describes its arguments. reply.rs describes its reply.
 --
 -- Lua has only doubles. Every count and time here is an integer below 2^53. Times are
 -- microseconds on Redis's clock, but for those whose names end in `_ms`.
