@@ -16,6 +16,7 @@ on_each_deployment!(
     use_beyond_the_quota_in_an_outage_is_restored_too,
     that_use_counts_once_if_a_raised_quota_has_found_it_since,
     a_lost_reset_erases_that_use_too,
+    that_use_counts_once_after_a_rollback_to_before_or_after_it,
     an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
     a_settlement_that_is_the_first_to_find_its_count_lost_still_counts,
 );
@@ -151,18 +152,22 @@ async fn after_an_outage(redis: &Deployment) -> [(Links, Limiter); 2] {
     [(first_links, first), (second_links, second)]
 }
 
-/// Empties Redis, and lets the instances restore it, the last one first. Gives what a new instance then
-/// finds under a quota that has room for it all.
-async fn restored_by(fleet: &[(Links, Limiter)], redis: &mut Deployment) -> u64 {
+/// Lets the instances restore what Redis loses, the last one first.
+async fn restore_after(loss: impl FnOnce(), fleet: &[(Links, Limiter)]) {
     for (links, limiter) in fleet {
         sever(links, limiter).await;
     }
-    redis.restart();
+    loss();
     for (links, limiter) in fleet.iter().rev() {
         mend(links, limiter).await;
         drop(limiter.check(&month("ada", 60), 0).await);
         limiter.flush(PATIENT).await.unwrap();
     }
+}
+
+/// Empties Redis first. Gives what a new instance then finds under a quota that has room for it all.
+async fn restored_by(fleet: &[(Links, Limiter)], redis: &mut Deployment) -> u64 {
+    restore_after(|| redis.restart(), fleet).await;
     used(&instance(redis).await, &month("ada", 500)).await
 }
 
@@ -183,6 +188,18 @@ async fn a_lost_reset_erases_that_use_too(mut redis: Deployment) {
     fleet[0].1.reset(&month("ada", 60)).await.unwrap();
     spend(&fleet[0].1, &month("ada", 60), 5).await;
     assert_eq!(restored_by(&fleet, &mut redis).await, 5);
+}
+
+async fn that_use_counts_once_after_a_rollback_to_before_or_after_it(mut redis: Deployment) {
+    spend(&instance(&redis).await, &month("ada", 60), 5).await;
+    let before = redis.snapshot();
+    let fleet = after_an_outage(&redis).await;
+    let after = redis.snapshot();
+    for snapshot in [after, before] {
+        restore_after(|| redis.restart_from(&snapshot), &fleet).await;
+        assert_eq!(used(&instance(&redis).await, &month("ada", 500)).await, 105);
+        assert_eq!(used(&instance(&redis).await, &month("ada", 60)).await, 60);
+    }
 }
 
 async fn an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so(redis: Deployment) {
