@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     bucket::Action,
-    store::{ClientId, Prehashed},
+    store::{Digest, Group, Prehashed},
 };
 
 /// A run blocks the server: some 0.4 ms for this many keys.
@@ -54,8 +54,6 @@ pub(crate) struct Run {
     pub(super) asking: bool,
     /// It takes no further jobs.
     pub(super) exclusive: bool,
-    /// It has a job on a bucket whose client is not named, and so may be any later job's.
-    has_any_client: bool,
 }
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
@@ -76,15 +74,24 @@ fn stored_names(job: &Job<Request>) -> impl Iterator<Item = u64> {
 
 /// What groups must have in common to share a run, if anything.
 fn place(request: &Request, sharing: Sharing) -> Option<u128> {
-    let number = match sharing {
-        Sharing::All => return None,
-        Sharing::Tag if request.gathered_slot.is_none() => {
-            u128::from_le_bytes(*request.group.digest.as_bytes().first_chunk()?)
-        }
+    match sharing {
+        Sharing::All => None,
+        Sharing::Tag if request.gathered_slot.is_none() => hash_of(&request.group.digest),
         // A gathered slot has one tag.
-        Sharing::Slot | Sharing::Tag => request.slot().number() as u128,
-    };
-    Some(number.wrapping_mul(SPREAD))
+        Sharing::Slot | Sharing::Tag => {
+            Some((request.slot().number() as u128).wrapping_mul(SPREAD))
+        }
+    }
+}
+
+/// Whose buckets a group is on, by the digest in their keys. Places have other keys, and so do scripts.
+fn client_of(group: &Group) -> Option<u128> {
+    let (_, op) = group.entries.first()?;
+    hash_of(&group.digest).filter(|_| !op.quota.is_concurrent())
+}
+
+fn hash_of(digest: &Digest) -> Option<u128> {
+    Some(u128::from_le_bytes(*digest.as_bytes().first_chunk()?).wrapping_mul(SPREAD))
 }
 
 /// One identity's jobs keep their order: a job folds only into its identity's latest.
@@ -92,13 +99,13 @@ pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     // The last job needs no index, and an empty map allocates nothing.
     let indexed = jobs.len() - 1;
-    let mut latest: HashMap<ClientId, (usize, usize), Prehashed> =
+    let mut latest: HashMap<u128, (usize, usize), Prehashed> =
         HashMap::with_capacity_and_hasher(indexed, Prehashed::default());
     let places = if sharing == Sharing::All { 0 } else { indexed };
     let mut open_runs: HashMap<u128, usize, Prehashed> =
         HashMap::with_capacity_and_hasher(places, Prehashed::default());
     for (index, job) in jobs.iter().enumerate() {
-        let client = job.call.group.client;
+        let client = client_of(&job.call.group).filter(|_| indexed > 0);
         let previous = client.and_then(|client| latest.get(&client).copied());
         if let Some((run, fold)) = previous {
             let fold = &mut runs[run].folds[fold];
@@ -116,8 +123,7 @@ pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
         let has_room = |run: &usize| !runs[*run].exclusive && runs[*run].keys < KEYS_A_RUN;
         let run = open.filter(|run| !exclusive && has_room(run)).unwrap_or(runs.len());
         if run == runs.len() {
-            let (folds, keys, has_any_client) = Default::default();
-            runs.push(Run { folds, keys, asking: job.asking, exclusive, has_any_client });
+            runs.push(Run { folds: SmallVec::new(), keys: 0, asking: job.asking, exclusive });
             if let Some(place) = place {
                 open_runs.insert(place, run);
             }
@@ -126,11 +132,7 @@ pub(super) fn runs(jobs: &[Job<Request>], sharing: Sharing) -> Vec<Run> {
         if let Some(client) = client.filter(|_| index < indexed) {
             latest.insert(client, (run, runs[run].folds.len()));
         }
-        // Places have keys of their own, which the script always reads anew.
-        let is_on_a_bucket = || job.call.group.entries.iter().any(|it| !it.1.quota.is_concurrent());
-        runs[run].has_any_client |= client.is_none() && is_on_a_bucket();
-        let reread =
-            runs[run].has_any_client || previous.is_some_and(|(earlier, _)| earlier == run);
+        let reread = previous.is_some_and(|(earlier, _)| earlier == run);
         runs[run].folds.push(Fold { jobs: smallvec::smallvec![index as u16], reread });
     }
     runs
