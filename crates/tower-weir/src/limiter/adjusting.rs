@@ -64,11 +64,8 @@ impl Limiter {
         if cost == 0 {
             return;
         }
-        let (core, check) = (&self.core, Check { cost, ..check.clone() });
-        let (client, now) = (core.client(&check.bucket), core.clock.now());
-        core.backend.refund(client, &check, outcome, now);
-        let of = (client.bucket(&check.bucket.name), &check);
-        core.shares.usage.recount(&core.backend, of, outcome, -(cost as i64), now);
+        let check = Check { cost, ..check.clone() };
+        self.core.refund(self.core.client(&check.bucket), &check, outcome);
     }
 
     /// Gives `tokens` back to a bucket, whoever took them, without waiting. It stops at a full

@@ -13,6 +13,7 @@ use super::{
     bare_quotas::BareQuotas,
     bucket::Bucket,
     cache::table::Cache,
+    check::{input::Check, outcome::Outcome},
     exit,
     outbox::table::Outbox,
     places::ceiling::Ceilings,
@@ -151,6 +152,13 @@ impl Core {
         let mut bucket = self.identified(bucket);
         self.records.rulebook.apply_to(&mut bucket, &self.keys, self.clock.now());
         bucket
+    }
+
+    /// Takes back from its bucket and from its client's share what a check took with this `outcome`.
+    pub(crate) fn refund(&self, client: ClientId, check: &Check, outcome: &Outcome) {
+        let (of, now) = ((client.bucket(&check.bucket.name), check), self.clock.now());
+        self.backend.refund(client, check, outcome, now);
+        self.shares.usage.recount(&self.backend, of, outcome, -(check.cost as i64), now);
     }
 }
 

@@ -61,7 +61,7 @@ fn release(core: &Core, attempt: &mut Attempt) {
     };
     attempt.state = State::Decided(outcome.undone(&attempt.check));
     if outcome.holds_tokens(&attempt.check) {
-        core.backend.refund(attempt.client, &attempt.check, &outcome, core.clock.now());
+        core.refund(attempt.client, &attempt.check, &outcome);
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
     limiter::{
         check::{input::Check, outcome::Outcome},
         redis_backend::RedisBackend,
+        sharing::usage::recount_in_redis,
     },
     store::{ClientId, Delivery, Reply},
 };
@@ -78,6 +79,7 @@ impl Unanswered {
                 (Ending::Took(level), _) => {
                     let refund = Outcome::of(&check, Source::Redis, 1, level, true).refund(&check);
                     backend.outbox().refund(&key, Refund::of_take(refund), backend.now());
+                    recount_in_redis(&backend, &check, -(check.cost as i64));
                 }
                 (Ending::Lost(left), Some(kept)) => {
                     let refund = Refund::of_lost_take(kept.refund_in_store(&check), left);

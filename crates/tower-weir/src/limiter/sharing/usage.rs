@@ -8,7 +8,7 @@
 use crate::{
     Check, Source,
     bucket::{Action, Micros, Op, Quota, Timestamp, Turn},
-    limiter::{backend::Backend, check::outcome::Outcome},
+    limiter::{backend::Backend, check::outcome::Outcome, redis_backend::RedisBackend},
     store::{BucketId, Group, Record, Table},
 };
 
@@ -82,14 +82,14 @@ impl Usage {
         tokens: i64,
         now: Timestamp,
     ) {
-        let Some(turn) = fair_turn(check).filter(|_| tokens != 0) else { return };
-        if let Some(redis) = backend.redis().filter(|_| outcome.source == Source::Redis) {
-            // A share is no count, so one that is lost is not sent again.
-            let op = Op::new(check.bucket.quota, Action::Recount { turn, tokens }, 1);
-            let (digest, name) = (redis.digest(&check.bucket), check.bucket.name.clone());
-            redis.submit_patiently(vec![Group::of_one(digest, None, name, op)]);
-        } else {
-            self.add(bucket, (&turn, &check.bucket.quota), tokens as f64, 0.0, now);
+        match (backend.redis(), fair_turn(check)) {
+            (Some(redis), _) if outcome.source == Source::Redis => {
+                recount_in_redis(redis, check, tokens)
+            }
+            (_, Some(turn)) if tokens != 0 => {
+                self.add(bucket, (&turn, &check.bucket.quota), tokens as f64, 0.0, now);
+            }
+            _ => {}
         }
     }
 
@@ -124,6 +124,15 @@ impl Usage {
         };
         self.0.with(id, now, |shard| shard.edit(id, Recent::default, edit))
     }
+}
+
+/// [`Usage::recount`] for a check that Redis has admitted. A share is no count, so a change that is
+/// lost is not sent again.
+pub(crate) fn recount_in_redis(redis: &RedisBackend, check: &Check, tokens: i64) {
+    let Some(turn) = fair_turn(check).filter(|_| tokens != 0) else { return };
+    let op = Op::new(check.bucket.quota, Action::Recount { turn, tokens }, 1);
+    let (digest, name) = (redis.digest(&check.bucket), check.bucket.name.clone());
+    redis.submit_patiently(vec![Group::of_one(digest, None, name, op)]);
 }
 
 #[inline]

@@ -58,7 +58,8 @@ pub(crate) struct Run {
 
 fn folds_into(job: &Job<Request>, leader: &Job<Request>) -> bool {
     let plain = |action| match action {
-        Action::TakeInTurn(turn) => !turn.has_waited() && turn.early == 0,
+        // Each fair take raises the floor of the next.
+        Action::TakeInTurn(turn) => !turn.is_fair() && !turn.has_waited() && turn.early == 0,
         action => action == Action::Take,
     };
     job.call.group.numbers.is_none()
