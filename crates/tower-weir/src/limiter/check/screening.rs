@@ -109,7 +109,7 @@ pub(super) fn deny_queued(core: &Core, attempts: &mut [Attempt], now: Timestamp)
             continue;
         }
         let ahead = core.queues.must_leave(id, &standing::of(core, attempts, index));
-        if ahead == 0 {
+        if ahead == 0 || (attempts[index].is_for_a_place() && core.queues.take_spare_place(id)) {
             continue;
         }
         let (level, share) = core.backend.level_behind(*client, check, ahead, now);

@@ -177,7 +177,7 @@ impl Place {
     }
 }
 
-/// A check that may wait always has one, since it must see the claims of those that do.
+/// A check that may wait always has one, since less is kept from it than from one that may not.
 fn turn_of(check: &Check) -> Option<Turn> {
     match check.may_wait() {
         true => Some(Turn { may_wait: true, ..check.turn().unwrap_or_default() }),

@@ -138,6 +138,16 @@ impl Queues {
         }
     }
 
+    /// Gives a check that does not wait one of the free places, if the waiters leave any.
+    pub(crate) fn take_spare_place(&self, id: BucketId) -> bool {
+        let mut all = self.all.lock();
+        let Some(queue) = all.get_mut(&id) else { return true };
+        let waiting: u64 = queue.tiers.values().map(|tier| tier.estimate(|lane| lane.tokens)).sum();
+        let is_spare = queue.free > waiting;
+        queue.free -= u64::from(is_spare);
+        is_spare
+    }
+
     pub(super) fn read<T>(&self, id: BucketId, read: impl FnOnce(&Queue) -> T) -> Option<T> {
         self.all.lock().get(&id).map(read)
     }

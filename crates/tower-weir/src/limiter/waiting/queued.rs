@@ -179,7 +179,8 @@ impl<'a> QueuedRequest<'a> {
             return Ok(Call::GiveUp);
         }
         let due = match (self.attempt.is_for_a_place(), asking) {
-            (true, _) if free > 0 => now,
+            // Not at once, since its own last try may have freed the place.
+            (true, _) if free > 0 => self.not_before,
             (true, 0) => next_try,
             (true, _) => Timestamp::NEVER,
             (false, 0) => {

@@ -84,8 +84,9 @@ local function run_place(op, position)
       try_own('ZREMRANGEBYSCORE', '-inf', run_out)
       local held = try_own('ZCARD')
       turn.usage, turn.is_busy = own_key and (held + 1) / turn.weight or 0, held > 0 or turn.insists
-      kept = places_kept(state, turn, open) + (goes_before(state.claim, turn) and 1 or 0)
+      kept = places_kept(state, turn, open)
     end
+    if step == ENTER and cost > 0 and goes_before((state or read_state(key, 0)).claim, turn) then kept = kept + 1 end
     admitted = step == RENEW or used + kept + cost <= open
     if admitted and cost > 0 then
       lease()
