@@ -12,3 +12,4 @@ mod stores;
 #[allow(dead_code, reason = "these tests need only some of it")]
 #[path = "../deciding/support.rs"]
 mod support;
+mod together;

@@ -36,13 +36,16 @@ pub(super) struct LastSeen {
     round_trip_micros: u32,
     /// Redis denied a check, and has not had room for one since.
     is_denying: bool,
+    /// Some of its tokens were kept for a waiter, or for others who go first.
+    is_contested: bool,
     in_flight: InFlight,
 }
 
 impl LastSeen {
     pub(super) fn nothing(skew: Skew) -> Self {
-        let (paused_until, in_flight) = Default::default();
-        Self { skew, count: None, paused_until, round_trip_micros: 0, is_denying: false, in_flight }
+        let (count, paused_until, round_trip_micros, is_denying, is_contested, in_flight) =
+            Default::default();
+        Self { skew, count, paused_until, round_trip_micros, is_denying, is_contested, in_flight }
     }
 
     #[inline]
@@ -68,6 +71,11 @@ impl LastSeen {
     #[inline]
     pub(super) fn is_denying(&self) -> bool {
         self.is_denying
+    }
+
+    #[inline]
+    pub(super) fn is_contested(&self) -> bool {
+        self.is_contested
     }
 
     pub(super) fn is_fresh(&self, now: Timestamp) -> bool {
@@ -152,6 +160,9 @@ impl LastSeen {
         if is_take {
             self.is_denying = is_short && (is_denial || self.is_denying);
             self.in_flight.remove(op.cost.saturating_mul(received.in_time));
+        }
+        if op.cost > 0 && (is_take || op.action == Action::Charge) {
+            self.is_contested = level.kept > 0;
         }
         self.skew = received.skew(level.at, self.skew);
         self.count = Some(count);

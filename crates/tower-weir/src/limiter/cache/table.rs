@@ -65,6 +65,19 @@ impl Cache {
         self.read(id, |bucket| (bucket.estimate(op, now), bucket.seen.skew()))
     }
 
+    /// The same, unless only Redis can tell which of the tokens are free.
+    #[inline]
+    pub(crate) fn uncontested(
+        &self,
+        id: BucketId,
+        op: &Op,
+        now: Timestamp,
+    ) -> Option<(Level, Skew)> {
+        self.read(id, |bucket| {
+            (!bucket.seen.is_contested()).then(|| (bucket.estimate(op, now), bucket.seen.skew()))
+        })
+    }
+
     /// Whether the last answer is still trusted.
     pub(crate) fn is_fresh(&self, id: BucketId, now: Timestamp) -> bool {
         self.read(id, |bucket| bucket.seen.is_fresh(now))

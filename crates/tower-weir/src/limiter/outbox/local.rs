@@ -76,7 +76,7 @@ impl Outbox {
             if cost > overdraft.saturating_sub(overdrawn(pending)?) {
                 return None;
             }
-            let (seen, skew) = self.cache.estimate(id, &op, now);
+            let (seen, skew) = self.cache.uncontested(id, &op, now)?;
             let time = Time { ours: now, skew };
             let found = pending.level(seen, &op.quota, false, time);
             let fits = found.has_room(&op.quota, cost) && !is_ending(&op.quota, found.at);

@@ -281,6 +281,8 @@ local function run(index, position, times)
     op.kept = kept_from(bucket, count, op)
     room, due = room_for(bucket, count, op, asked)
     times = min(times, room)
+  elseif action == CHARGE and goes_before(bucket.claim) then
+    op.kept = bucket.claim.tokens -- so that its instance overdraws no more of them
   end
   local last, rest = index, ''
   if has(flags, MORE) then rest, last, position, times = run(index + 1, position, times) end
