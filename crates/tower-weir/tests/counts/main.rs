@@ -16,4 +16,5 @@ mod rollbacks;
 mod shipped_redis;
 mod starting;
 mod support;
+mod two_ways;
 mod usage;
