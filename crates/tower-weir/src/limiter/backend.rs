@@ -96,7 +96,11 @@ impl Backend {
         let skew = self.redis().map_or(Skew::default(), |redis| redis.cache().skew_of(id));
         let refund = outcome.dated(skew).refund_in_store(check);
         self.change(client, &check.bucket, &refund, now, |redis, key| {
-            redis.outbox().refund(key, Refund::new(refund, outcome.share, cause), now);
+            let refund = match outcome.source {
+                Source::Redis => Refund::of_take(refund),
+                _ => Refund::new(refund, outcome.share, cause),
+            };
+            redis.outbox().refund(key, refund, now);
         });
     }
 

@@ -36,6 +36,8 @@ pub(super) enum State {
 #[derive(Debug)]
 pub(super) struct Sent {
     number: u64,
+    /// When its first try left, and its deadline. Both are on Redis's clock.
+    left: Timestamp,
     deadline: Timestamp,
     /// The writes that have carried it, less those that are known not to have run.
     tries: u32,
@@ -54,7 +56,8 @@ impl Entry {
             return (sent.number, sent.deadline);
         }
         let (number, deadline) = (next_number(), self.new_deadline(time, knows_clock));
-        self.state = State::Sent(Box::new(Sent { number, deadline, tries: 1 }));
+        let left = if knows_clock { time.theirs() } else { Timestamp(0) };
+        self.state = State::Sent(Box::new(Sent { number, left, deadline, tries: 1 }));
         (number, deadline)
     }
 
@@ -81,6 +84,13 @@ impl Entry {
     ) -> Option<&'a Answer> {
         let number = self.number()?;
         answers.get(numbers.iter().position(|sent| sent.number == number)?)
+    }
+
+    /// Whether this `answer` shows that it ran after the bucket's last reset: just now, or by an
+    /// earlier try that left after the reset.
+    pub(super) fn has_followed_the_reset(&self, answer: &Answer) -> bool {
+        let (State::Sent(sent), Some(marks)) = (&self.state, &answer.marks) else { return false };
+        answer.admitted > 0 || (!answer.is_past_deadline && sent.left >= marks.reset_at)
     }
 
     #[inline]

@@ -48,7 +48,7 @@ impl Outbox {
                 } else if op.cost > 0 {
                     shard.edit(
                         id(check),
-                        || Pending::new(digest, name.clone(), now),
+                        || self.blank(digest, name, now),
                         |pending| {
                             pending.spend((Cause::Fallback, share, quota), op.cost, level, *time);
                             self.end_edition(id(check));
@@ -87,7 +87,7 @@ impl Outbox {
                 op.applied(found, 1)
             })
         };
-        let new = || Pending::new(digest(), bucket.name.clone(), now);
+        let new = || self.blank(digest(), &bucket.name, now);
         self.buckets.with(id, now, |shard| match shard.prolong(id) {
             Some(pending) => spend(pending),
             None if self.buckets.len() < self.capacity && cost <= overdraft => {

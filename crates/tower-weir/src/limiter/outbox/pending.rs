@@ -38,6 +38,8 @@ pub(super) struct Pending {
     unsent_since: Timestamp,
     /// The fallback has denied a request for it.
     has_denied: bool,
+    /// It was made before Redis had told its clock, and has had no answer since.
+    is_undated: bool,
     /// When the queue has it due. `NEVER` if it is not queued.
     pub(super) due: Timestamp,
     /// Redis's clock, when the entries last changed.
@@ -50,10 +52,21 @@ impl Pending {
         &self.name
     }
 
-    pub(super) fn new(digest: Digest, name: Name, now: Timestamp) -> Self {
+    pub(super) fn new(digest: Digest, name: Name, now: Timestamp, knows_clock: bool) -> Self {
         let (entries, writes_in_flight, has_denied) = Default::default();
         let (unsent_since, due, skew) = (now, Timestamp::NEVER, Skew(0));
-        Self { digest, name, entries, writes_in_flight, unsent_since, has_denied, due, skew }
+        let is_undated = !knows_clock;
+        Self {
+            digest,
+            name,
+            entries,
+            writes_in_flight,
+            unsent_since,
+            has_denied,
+            is_undated,
+            due,
+            skew,
+        }
     }
 
     pub(super) fn digest(&self) -> &Digest {
@@ -158,7 +171,9 @@ impl Pending {
     /// When the first of its spent tokens was, on Redis's clock. Only `wanted` entries count.
     pub(super) fn first_spent(&self, wanted: impl Fn(&Entry) -> bool) -> Timestamp {
         let spent = self.entries.iter().filter(|it| wanted(it)).filter_map(|it| it.change.spent());
-        spent.map(Spent::first_at).fold(Timestamp::NEVER, Timestamp::min)
+        // Before the clock was known there were no earlier ones, so any early time will do.
+        let time = |spent: &Spent| if self.is_undated { Timestamp(0) } else { spent.first_at() };
+        spent.map(time).fold(Timestamp::NEVER, Timestamp::min)
     }
 
     /// Strikes off up to `tokens`, at their price, that have not been sent. Gives how many are left.
@@ -275,6 +290,7 @@ impl Pending {
         now: Timestamp,
     ) -> usize {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
+        self.is_undated &= answers.iter().all(|answer| answer.is_past_deadline);
         let (is_last, mut given_up, mut follow_ups) = (self.writes_in_flight == 0, 0, Vec::new());
         self.entries.retain_mut(|entry| {
             let Some(answer) = entry.answer(numbers, answers) else { return true };
@@ -352,7 +368,7 @@ mod tests {
     }
 
     fn having_spent(cause: Cause, share: u32, quota: Quota, seen: u64, tokens: u64) -> Pending {
-        let mut pending = Pending::new(Digest::FLEET, Name::unchecked("api"), MIDNIGHT);
+        let mut pending = Pending::new(Digest::FLEET, Name::unchecked("api"), MIDNIGHT, true);
         pending.spend(
             (cause, share, &quota),
             tokens,

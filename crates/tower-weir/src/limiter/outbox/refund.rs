@@ -19,8 +19,11 @@ pub(crate) struct Refund {
     pub(super) op: Op,
     /// Into how many parts the fallback had divided the quota.
     pub(super) share: u32,
-    /// Why its tokens were spent here. `None` if Redis took them.
+    /// Why its tokens were spent here. `None` if they were not.
     pub(super) cause: Option<Cause>,
+    /// Redis is known to have had its tokens. A reset that nobody here knows of may have erased those
+    /// and no others, so it is not merged with the refund of others.
+    pub(super) is_in_redis: bool,
     /// When its take left, on the process's clock, if the reply was lost. It is then first sent as
     /// a look: a count that has not been written since does not have the tokens.
     in_doubt_since: Option<Timestamp>,
@@ -28,11 +31,12 @@ pub(crate) struct Refund {
 
 impl Refund {
     pub(crate) fn new(op: Op, share: u32, cause: Option<Cause>) -> Self {
-        Self { op, share, cause, in_doubt_since: None }
+        Self { op, share, cause, is_in_redis: false, in_doubt_since: None }
     }
 
-    pub(super) fn of_take(op: Op) -> Self {
-        Self::new(op, 1, None)
+    /// Of tokens that Redis took.
+    pub(crate) fn of_take(op: Op) -> Self {
+        Self { is_in_redis: true, ..Self::new(op, 1, None) }
     }
 
     pub(super) fn of_lost_take(op: Op, left: Timestamp) -> Self {
@@ -87,7 +91,9 @@ impl Refund {
     /// Takes in an `earlier` one of its schedule, if they can go as one.
     pub(super) fn absorb(&mut self, earlier: &Self) -> bool {
         let ((taken_at, until), (then, other_until)) = (self.times(), earlier.times());
-        let kind = |refund: &Self| (refund.share, refund.cause.is_some(), refund.is_in_doubt());
+        let kind = |refund: &Self| {
+            (refund.share, refund.cause.is_some(), refund.is_in_redis, refund.is_in_doubt())
+        };
         let is_alike = kind(self) == kind(earlier)
             && until.0.abs_diff(other_until.0) <= self.op.quota.refill_time().0 / 8;
         if is_alike {

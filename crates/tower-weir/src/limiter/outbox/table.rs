@@ -20,7 +20,7 @@ use super::{
 use crate::{
     bucket::{Level, Op, Quota, Time, Timestamp},
     limiter::cache::table::Cache,
-    store::{BucketId, BucketKey, Snapshot, Table},
+    store::{BucketId, BucketKey, Digest, Name, Snapshot, Table},
 };
 
 pub(crate) struct Outbox {
@@ -139,7 +139,9 @@ impl Outbox {
                 refund.op.cost =
                     pending.unspend((cause, share, &quota), price, time) / u64::from(share);
             }
-            let reset = self.cache.reset(key.id).sparing(pending.first_spent(|_| true));
+            let unacknowledged = pending.first_spent(|_| true);
+            refund.is_in_redis |= refund.cause.is_some() && refund.taken_at() < unacknowledged;
+            let reset = self.cache.reset(key.id).sparing(unacknowledged);
             let refund = refund.spared_by(reset).unwrap_or(refund);
             // Redis would ignore an older one, and with it any refund that it was merged into.
             if refund.op.cost > 0 && refund.taken_at() >= reset.at {
@@ -171,6 +173,10 @@ impl Outbox {
         }
     }
 
+    pub(super) fn blank(&self, digest: Digest, name: &Name, now: Timestamp) -> Pending {
+        Pending::new(digest, name.clone(), now, self.cache.knows_clock())
+    }
+
     /// `change` is given the level that was last seen under `quota`.
     fn edit(
         &self,
@@ -186,7 +192,7 @@ impl Outbox {
             self.end_edition(key.id);
             self.schedule(key.id, pending, urgency, now);
         };
-        let new = || Pending::new(key.digest, key.name.clone(), now);
+        let new = || self.blank(key.digest, &key.name, now);
         self.buckets.with(key.id, now, |shard| shard.edit(key.id, new, edit));
     }
 

@@ -46,8 +46,7 @@ impl Outbox {
             let urgency = if pending.entries.len() > 1 { Urgency::Now } else { Urgency::Soon };
             self.schedule(id, pending, urgency, now);
         };
-        self.buckets
-            .with(id, now, |shard| shard.edit(id, || Pending::new(page, limit.clone(), now), add));
+        self.buckets.with(id, now, |shard| shard.edit(id, || self.blank(page, limit, now), add));
     }
 
     /// Moves all usage from here to the log, for a process that must end without Redis.

@@ -126,9 +126,10 @@ impl Outbox {
             self.cache.note_clock(answers[0].level.at, received);
         }
         let reset = answers.iter().any(|answer| answer.marks.is_some()).then(|| {
-            let has_run =
-                |entry: &Entry| entry.answer(numbers, answers).is_some_and(|it| it.admitted > 0);
-            self.cache.note_spared(id, pending.first_spent(has_run), received.at);
+            let is_spared = |entry: &Entry| {
+                entry.answer(numbers, answers).is_some_and(|it| entry.has_followed_the_reset(it))
+            };
+            self.cache.note_spared(id, pending.first_spent(is_spared), received.at);
             self.cache.reset(id)
         });
         if pending.acknowledge(numbers, answers, reset, received.at) > 0 {
