@@ -11,8 +11,8 @@ pub(crate) enum Action {
     /// Takes the cost whatever the level.
     Charge,
     /// Tells of tokens that were spent earlier, less the `credit` of the last one that has come
-    /// back since. It does nothing after `until`.
-    Report { credit: u64, until: Timestamp, kind: Spending },
+    /// back since. It does nothing after `until`. Redis notes an `excess` of further ones for their refunds.
+    Report { credit: u64, until: Timestamp, excess: u64, kind: Spending },
     /// Gives back a cost that was `taken_at` that time. It does nothing after `until`.
     Refund { taken_at: Timestamp, until: Timestamp },
     /// Lets nothing be taken for this long, unless a longer pause is under way, or pauses have
@@ -118,7 +118,7 @@ impl Op {
                 return Level { used: level.used + self.cost * times, rate: 0, ..level };
             }
             Action::Charge => self.raised(level, 0, false),
-            Action::Report { credit, until, kind } if level.at <= until => match kind {
+            Action::Report { credit, until, kind, .. } if level.at <= until => match kind {
                 Spending::Total if self.cost > level.used => {
                     Level { used: self.cost, credit, ..level }
                 }

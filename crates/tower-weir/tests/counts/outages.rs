@@ -10,6 +10,7 @@ use crate::support::*;
 
 on_each_deployment!(
     what_the_fallback_admits_after_settlements_down_is_counted_in_full,
+    an_estimate_that_is_allowed_beyond_the_burst_gives_back_no_earlier_use,
     denials_by_an_instances_share_earn_no_ban,
 );
 
@@ -35,6 +36,32 @@ async fn what_the_fallback_admits_after_settlements_down_is_counted_in_full(redi
     assert_comes_to(9_100, async || used(&observer, &ada).await).await;
     assert!(!limiter.check(&ada, 901).await.is_allowed());
     spend(&limiter, &ada, 900).await;
+}
+
+async fn an_estimate_that_is_allowed_beyond_the_burst_gives_back_no_earlier_use(redis: Deployment) {
+    let (links, quota) = (redis.links(), Quota::per_hour(3_600));
+    let (limiter, observer) = (ready(patient(links.url())).await, instance(&redis).await);
+    let clients = ["early", "late"].map(|name| bucket(name, quota).fallback(Fallback::Allow));
+    let started = Instant::now();
+    for client in &clients {
+        spend(&limiter, client, 3_000).await;
+    }
+    sever(&links, &limiter).await;
+    let estimates =
+        [take(&limiter, &clients[0], 2_000).await, take(&limiter, &clients[1], 2_000).await];
+    // A token comes back meanwhile.
+    sleep(ms(1_500)).await;
+
+    settle(&limiter, &estimates[0], 10);
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    settle(&limiter, &estimates[1], 10);
+    limiter.flush(PATIENT).await.unwrap();
+    for client in &clients {
+        let used = used(&observer, client).await;
+        let least = 3_010 - 2 * refill(quota, started.elapsed());
+        assert!((least..=3_010).contains(&used), "{used}");
+    }
 }
 
 async fn denials_by_an_instances_share_earn_no_ban(redis: Deployment) {

@@ -126,7 +126,11 @@ impl Change {
                 let then = Level::full(theirs(at)).with_used(used);
                 let Level { used, credit, .. } = then.refilled(&quota, time.theirs());
                 let until = then.full_at(&quota) - Micros(1);
-                Op::new(quota, Action::Report { credit, until, kind: Spending::Total }, used)
+                Op::new(
+                    quota,
+                    Action::Report { credit, until, excess: 0, kind: Spending::Total },
+                    used,
+                )
             }
             Kind::Restore(_) | Kind::Look { .. } | Kind::Usage(_) => Op::take(quota, 0),
         }

@@ -32,6 +32,9 @@ pub(super) struct Spent {
     pub(super) cause: Cause,
     pub(super) share: u32,
     tokens: u64,
+    /// More of them, which `Unlimited` let in beyond the burst. They are not in the level, but their
+    /// refunds must not come off others. Redis keeps them as a count's excess.
+    excess: u64,
     ahead: u64,
     /// Of whichever token comes back next.
     credit: u64,
@@ -47,7 +50,7 @@ impl Spent {
         let has_grace = cause == Cause::Charge { is_redis_up: true } && !quota.is_windowed();
         let at = if has_grace { time.ours + GRACE } else { time.ours };
         let (ahead, credit, first_at) = (level.used, level.credit, time.theirs());
-        Self { cause, share, tokens: 0, ahead, credit, at, first_at }
+        Self { cause, share, tokens: 0, excess: 0, ahead, credit, at, first_at }
     }
 
     pub(super) fn first_at(&self) -> Timestamp {
@@ -70,9 +73,11 @@ impl Spent {
     /// Strikes off up to `tokens`, and says how many.
     pub(super) fn remove(&mut self, tokens: u64, quota: &Quota, time: Time) -> u64 {
         self.add(0, quota, time);
-        let removed = tokens.min(self.tokens);
-        self.tokens -= removed;
-        removed
+        let of_the_excess = tokens.min(self.excess);
+        let of_the_level = (tokens - of_the_excess).min(self.tokens);
+        self.excess -= of_the_excess;
+        self.tokens -= of_the_level;
+        of_the_excess + of_the_level
     }
 
     /// Notes that an earlier change of the bucket has grown or shrunk.
@@ -107,7 +112,8 @@ impl Spent {
             Cause::Denied => Spending::Denied,
             Cause::Overdraft | Cause::Charge { .. } => Spending::InFull,
         };
-        Op::new(*quota, Action::Report { credit, until, kind }, tokens as u64)
+        let excess = self.refilled(quota, time).excess;
+        Op::new(*quota, Action::Report { credit, until, excess, kind }, tokens as u64)
     }
 
     /// From when nothing is left, on the process's clock.
@@ -133,7 +139,18 @@ impl Spent {
         if after.used == before.used {
             return Self { at, credit, ..*self };
         }
-        let ahead = self.ahead.saturating_sub(before.used - after.used).min(after.used);
-        Self { tokens: after.used - ahead, ahead, credit, at, ..*self }
+        let refill = before.used - after.used;
+        let ahead = self.ahead.saturating_sub(refill).min(after.used);
+        let cut_off = self.tokens.saturating_sub(before.used.saturating_sub(self.ahead));
+        // No refund outlasts its window.
+        let excess = if quota.is_windowed() { 0 } else { (self.excess + cut_off).min(MAX_DEBT) };
+        Self {
+            tokens: after.used - ahead,
+            excess: excess.saturating_sub(refill),
+            ahead,
+            credit,
+            at,
+            ..*self
+        }
     }
 }

@@ -103,6 +103,7 @@ fn any_op(rng: &mut Rng, quota: Quota, now: u64, plain: bool) -> Op {
         19..=21 => Action::Report {
             credit: if quota.is_windowed() { 0 } else { rng.u64(..quota.period.0) },
             until: near(rng),
+            excess: 0,
             kind: if rng.u8(..3) == 0 { Spending::Total } else { Spending::InFull },
         },
         22 => Action::Pause {

@@ -211,8 +211,8 @@ impl Input {
 
     fn add_arguments(&mut self, action: Action) {
         match action {
-            Action::Report { credit, until, kind } => {
-                self.add_numbers([credit, until.0, kind as u64])
+            Action::Report { credit, until, excess, kind } => {
+                self.add_numbers([credit, until.0, kind as u64, excess])
             }
             Action::Refund { taken_at, until } => self.add_numbers([taken_at.0, until.0]),
             Action::Pause { length, decided_at } => self.add_numbers([length.0, decided_at.0]),

@@ -1,7 +1,7 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
 local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE, RECOUNT = 0, 1, 3, 4, 5, 6, 7, 8, 10
-local ARGUMENTS = { [REPORT] = '<ddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RECOUNT] = '<d',
+local ARGUMENTS = { [REPORT] = '<dddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RECOUNT] = '<d',
   [RESTORE] = '<dddddddddddd' }
 local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
 local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
@@ -35,9 +35,14 @@ local function new_count(bucket, op)
   return count, is_imported, is_foreign
 end
 
--- The part of the excess that has not refilled.
+-- The part of the excess that has not refilled. A smooth one is kept only while its refunds may come.
 local function excess_left(count, op)
-  return count.excess and (refilled(count.excess, 0, count.excess_at, op.windows and 2 ^ 48 or count.rate, op)) or 0
+  if not count.excess or (not op.windows and (now - count.excess_at) / op.period * op.rate > op.burst) then return 0 end
+  return (refilled(count.excess, 0, count.excess_at, op.windows and 2 ^ 48 or count.rate, op))
+end
+
+local function raise_excess(count, op, tokens)
+  if tokens > 0 then count.excess, count.excess_at = min(excess_left(count, op) + tokens, 2 ^ 47), now end
 end
 
 local function lower_excess(count, tokens)
@@ -129,7 +134,7 @@ local function report(count, op, credit, lapses, is_capped)
   if count.used <= most then return end
   -- To the nearest token, since refunds come off it whole.
   local beyond = count.used - most - floor((count.credit - had_credit) / op.period + 0.5)
-  if is_capped and beyond > 0 then count.excess, count.excess_at = min(excess_left(count, op) + beyond, 2 ^ 47), now end
+  if is_capped then raise_excess(count, op, beyond) end
   count.used, count.credit = most, had_credit
 end
 
@@ -171,12 +176,13 @@ local function apply(bucket, count, op, times, ...)
   elseif action == CHARGE then
     report(count, op, 0, now + CLOCK_JITTER, false)
   elseif action == REPORT then
-    local returned, lapses, kind = ...
+    local returned, lapses, kind, more = ...
     local is_outdated = kind == DENIED and used <= op.burst and bucket.marks and bucket.marks.reset_at > 0
     if kind == TOTAL then
       if count.at <= lapses and op.cost > used then count.used, count.credit = op.cost, returned end
     elseif not is_outdated then
       report(count, op, returned, lapses, kind == CAPPED)
+      raise_excess(count, op, more)
     end
   elseif action == REFUND then
     refund(bucket, count, op, ...)
