@@ -24,6 +24,8 @@ pub(crate) struct Answer {
     pub(crate) ceiling: u32,
     /// What fallbacks admitted beyond the burst. It is not in the level, and denies nobody.
     pub(crate) excess: u64,
+    /// The part of a refund that the count was too low for.
+    pub(crate) unrefunded: u64,
     /// How often the operation ran. Identical takes go as one entry.
     pub(crate) admitted: u16,
     /// When the count was last changed or reset, and when it was made. 0 if there is none.

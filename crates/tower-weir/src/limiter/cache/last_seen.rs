@@ -190,6 +190,7 @@ pub(super) mod tests {
             level,
             ceiling: 0,
             excess: 0,
+            unrefunded: 0,
             admitted,
             written,
             made,

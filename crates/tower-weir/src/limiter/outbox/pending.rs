@@ -240,6 +240,10 @@ impl Pending {
         self.writes_in_flight
     }
 
+    pub(super) fn is_restoring(&self) -> bool {
+        self.changes().any(|change| matches!(change.kind, Kind::Restore(_)))
+    }
+
     pub(super) fn has_unsent(&self) -> bool {
         self.entries.iter().any(Entry::is_unsent)
     }

@@ -74,6 +74,7 @@ impl Outbox {
             level: Level::full(written.time),
             ceiling: 0,
             excess: 0,
+            unrefunded: 0,
             admitted: 1,
             written: Timestamp(0),
             made: Timestamp(0),

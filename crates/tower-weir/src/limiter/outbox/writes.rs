@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{entry::Entry, pending::Pending, queue::Urgency, refund::Refund, table::Outbox};
 use crate::{
-    bucket::{Action, Time, Timestamp},
+    bucket::{Op, Time, Timestamp},
     error::Fault,
     store::{
         Answer, BucketId, BucketKey, Digest, Group, Numbered, Observer, Received, usage::Addition,
@@ -150,14 +150,13 @@ impl Outbox {
 impl Observer for Outbox {
     fn observe(&self, group: &Group, answers: &[Answer], received: &Received) -> bool {
         let Some(client) = group.client else { return false };
-        let (mut is_wrongly_admitted, mut is_lost, mut doubts) = (false, false, Vec::new());
+        let (mut is_wrongly_admitted, mut doubts) = (false, Vec::new());
         let mut update_cache = || {
             for ((name, op), answer) in group.entries.iter().zip(answers) {
                 let id = client.bucket(name);
                 let findings =
                     self.cache.note_answer(id, (&group.digest, name, op), answer, received);
                 is_wrongly_admitted |= findings.is_wrongly_admitted;
-                is_lost |= findings.is_lost;
                 if !findings.snapshots.is_empty() {
                     doubts.push((
                         BucketKey { id, digest: group.digest, name: name.clone() },
@@ -180,12 +179,16 @@ impl Observer for Outbox {
         }
         for (key, snapshots) in doubts {
             self.restore(&key, snapshots, received.at);
-            // A refund that found its tokens lost follows them.
-            for ((_, op), answer) in group.entries.iter().zip(answers).filter(|_| is_lost) {
-                let is_refund = matches!(op.action, Action::Refund { .. });
-                if is_refund && answer.admitted > 0 && answer.level.used == 0 {
-                    self.refund(&key, Refund::of_take(*op), received.at);
-                }
+        }
+        // What a refund found missing follows the restore that may bring it back.
+        for ((name, op), answer) in
+            group.entries.iter().zip(answers).filter(|it| it.1.unrefunded > 0)
+        {
+            let key =
+                BucketKey { id: client.bucket(name), digest: group.digest, name: name.clone() };
+            if self.buckets.read(key.id, Pending::is_restoring) == Some(true) {
+                let rest = Op { cost: answer.unrefunded.min(op.cost), ..*op };
+                self.refund(&key, Refund::of_take(rest), received.at);
             }
         }
         is_wrongly_admitted && group.numbers.is_none()

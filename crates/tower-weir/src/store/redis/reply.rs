@@ -1,15 +1,15 @@
 //! What the buckets' script replies. Numbers are little-endian; counts and times are doubles.
 //!
 //! An entry's reply is notes (1) and times admitted (2); then the count's used, credit, time and
-//! rate, when it was written and made, and its excess; with `HAS_KEPT` what it had to leave for others, and the
-//! ceiling on places; and with `HAS_MARKS` the five marks. Or, for a usual entry that was admitted
+//! rate, when it was written and made, and its excess; with `HAS_KEPT` what it had to leave for others
+//! or could not refund, and the ceiling on places; and with `HAS_MARKS` the five marks. Or, for a usual entry that was admitted
 //! every time, it is the first 44 bytes of the stored value, and with `IN_TURN` what it had to leave.
 
 use bytes::Buf;
 
 use super::script::{TAKE, action_of, turn_of};
 use crate::{
-    bucket::{Level, Marks, Micros, Op, Timestamp},
+    bucket::{Action, Level, Marks, Micros, Op, Timestamp},
     store::Answer,
 };
 
@@ -92,6 +92,7 @@ fn decode_value(reply: &mut &[u8], op: &Op, times: u16) -> Option<Answer> {
         level,
         ceiling: 0,
         excess: 0,
+        unrefunded: 0,
         admitted: times,
         written: at,
         made,
@@ -107,6 +108,8 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
     let (written, made, excess) = (Timestamp(number()?), Timestamp(number()?), number()?);
     let rate = if rate > op.quota.tokens && used > 0 { rate } else { 0 };
     let (kept, ceiling) = if notes & HAS_KEPT != 0 { (number()?, number()?) } else { (0, 0) };
+    let (kept, unrefunded) =
+        if let Action::Refund { .. } = op.action { (0, kept) } else { (kept, 0) };
     let mut level = Level { used, credit, rate, kept, ..Level::full(at) };
     let mut marks = None;
     if notes & HAS_MARKS != 0 {
@@ -120,6 +123,7 @@ fn decode_fields(reply: &mut &[u8], op: &Op, notes: u8) -> Option<Answer> {
         level,
         ceiling: ceiling.try_into().unwrap_or(0),
         excess,
+        unrefunded,
         admitted,
         written,
         made,

@@ -142,6 +142,8 @@ local function refund(bucket, count, op, taken_at, lapses)
   if count.at > lapses or (bucket.marks and taken_at < bucket.marks.reset_at) then return end
   local excess = count.excess and (op.windows or taken_at <= count.excess_at) and excess_left(count, op) or 0
   if excess > 0 then lower_excess(count, min(op.cost, excess)) end
+  -- What finds nothing to come off is in the reply. Redis may have lost it, and be about to get it back.
+  op.kept = max(op.cost - excess - count.used, 0)
   add(count, -max(op.cost - excess, 0), 0, op.period)
 end
 
