@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use tower_weir::{Bucket, Limiter, Quota, Source, StoreError};
-use weir_testkit::{Deployment, Links, eventually, holds_within, on_each_deployment};
+use weir_testkit::{Deployment, Fault, Links, eventually, holds_within, on_each_deployment};
 
 use crate::support::*;
 
@@ -16,6 +16,9 @@ on_each_deployment!(
     use_beyond_the_quota_in_an_outage_is_restored_too,
     that_use_counts_once_if_a_raised_quota_has_found_it_since,
     a_lost_reset_erases_that_use_too,
+    a_settlement_that_finds_others_use_in_place_of_its_own_counts_once,
+    so_does_one_that_follows_it_to_the_lost_count,
+    a_vendors_figure_and_a_restored_count_do_not_add_up,
     that_use_counts_once_after_a_rollback_to_before_or_after_it,
     an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
     a_settlement_that_is_the_first_to_find_its_count_lost_still_counts,
@@ -235,4 +238,47 @@ async fn a_settlement_that_is_the_first_to_find_its_count_lost_still_counts(redi
     settle(&limiter, &estimate, 10);
     limiter.flush(PATIENT).await.unwrap();
     assert_eq!(used(&instance(&redis).await, &ada).await, 10);
+}
+
+async fn a_settlement_that_finds_others_use_in_place_of_its_own_counts_once(redis: Deployment) {
+    let (limiter, other) = (instance(&redis).await, instance(&redis).await);
+    let ada = month("ada", 10_000);
+    let estimate = take(&limiter, &ada, 1_000).await;
+    redis.run("FLUSHALL");
+    spend(&other, &ada, 500).await;
+    settle(&limiter, &estimate, 10);
+    assert_comes_to(510, async || used(&other, &ada).await).await;
+}
+
+async fn so_does_one_that_follows_it_to_the_lost_count(redis: Deployment) {
+    let (links, ada) = (redis.links(), month("ada", 10_000));
+    let limiter = ready(patient(links.url())).await;
+    let estimates = [take(&limiter, &ada, 1_000).await, take(&limiter, &ada, 1_000).await];
+    links.set(Fault::Delay(ms(200)));
+    redis.run("FLUSHALL");
+    settle(&limiter, &estimates[0], 10);
+    sleep(ms(20)).await;
+    settle(&limiter, &estimates[1], 10);
+    // This sends the second write before the first is answered.
+    spend(&limiter, &ada, 0).await;
+    let observer = instance(&redis).await;
+    assert_comes_to(20, async || used(&observer, &ada).await).await;
+}
+
+async fn a_vendors_figure_and_a_restored_count_do_not_add_up(mut redis: Deployment) {
+    let (links, vendors) = (redis.links(), ["more", "less"].map(|name| month(name, 1_000)));
+    let knowing = ready(patient(links.url())).await;
+    for vendor in &vendors {
+        spend(&knowing, vendor, 900).await;
+    }
+    sever(&links, &knowing).await;
+
+    redis.restart();
+    let newcomer = instance(&redis).await;
+    newcomer.lower_remaining(&vendors[0], 95, Duration::ZERO);
+    newcomer.lower_remaining(&vendors[1], 990, Duration::ZERO);
+    newcomer.flush(PATIENT).await.unwrap();
+    mend(&links, &knowing).await;
+    let both = async || (used(&newcomer, &vendors[0]).await, used(&newcomer, &vendors[1]).await);
+    assert_comes_to((905, 900), both).await;
 }

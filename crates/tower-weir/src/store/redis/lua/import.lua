@@ -63,10 +63,7 @@ local function import(bucket, count, op)
   if tokens == 0 then return is_changed end
   add(count, tokens, credit, op.period)
   count.rate, count.ends_ms = max(count.rate, rate), max(count.ends_ms, expires_ms)
-  if count.written == 0 and is_long_lived(count, op) then
-    -- If this is the second import, after a loss, a restored count has these tokens in it.
-    add_gap(count, 'B', 0, count.made, tokens, credit).kept_ms = expires_ms
-  end
+  if count.written == 0 then note_start(count, op) end
   return true
 end
 

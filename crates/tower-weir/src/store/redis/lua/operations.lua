@@ -31,6 +31,7 @@ local function new_count(bucket, op)
   local alike = count_alike(bucket, op)
   if alike and alike.used > count.used then
     count.used, count.rate, count.awaits_import = alike.used, max(alike.rate, op.rate), alike.awaits_import
+    note_start(count, op)
   end
   return count, is_imported, is_foreign
 end
@@ -207,6 +208,7 @@ local function apply(bucket, count, op, times, ...)
   if is_changed then
     note_possible_loss(count, op, used, credit, excess)
     if action == REFUND then note_refund(count, used - count.used, ...) end
+    if action == REPORT and select(3, ...) == TOTAL then note_total(count, op, count.used - used) end
     if action == TAKE or count.used <= op.burst then count.rate = op.rate end
     put_count(bucket, count, op)
   end

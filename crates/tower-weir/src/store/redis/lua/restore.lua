@@ -17,10 +17,32 @@ local function add_gap(count, letter, from, to, used, credit, excess)
   local gaps = count.gaps or {}
   if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
   local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
-  gap.excess, gap.refunded, gap.kept_ms = excess or 0, 0, now_ms + GAP_KEPT_MS
+  gap.excess, gap.refunded, gap.raised, gap.kept_ms = excess or 0, 0, 0, now_ms + GAP_KEPT_MS
   table.insert(gaps, letter == 'B' and 1 or #gaps + 1, gap)
   count.gaps = gaps
   return gap
+end
+
+-- For a new count that does not start from zero. If it is made again after a loss, the state that is
+-- restored has those tokens in it.
+local function note_start(count, op)
+  if not is_long_lived(count, op) then return end
+  count.gaps = nil
+  add_gap(count, 'B', 0, count.made, count.used, count.credit)
+end
+
+-- For tokens that someone else's total has added. That may well have counted what Redis has lost.
+local function note_total(count, op, tokens)
+  if not is_long_lived(count, op) then return end
+  if not (count.gaps and count.gaps[1] and count.gaps[1].letter == 'B') then add_gap(count, 'B', 0, count.made, 0, 0) end
+  for _, gap in ipairs(count.gaps) do gap.raised = min(gap.raised + tokens, 2 ^ 47) end
+end
+
+-- Of so many restored `tokens`, those that no total has added already.
+local function beyond_totals(count, gap, tokens)
+  local counted = max(min(tokens, gap.raised), 0)
+  for _, each in ipairs(count.gaps) do each.raised = max(each.raised - counted, 0) end
+  return tokens - counted
 end
 
 -- Adds `tokens`, which may be negative. Gives those that it could not take off, as a negative number:
@@ -85,12 +107,10 @@ local function restore_count(bucket, count, op, written, used, credit, at, rate,
   local window = op.windows and op.windows.number(now)
   excess = window and op.windows.number(at) == window and excess or 0
   local more_excess = excess - (window and op.windows.number(gap.at) == window and gap.excess or 0)
-  add(count, used - replaced + add_excess(count, more_excess), credit - replaced_credit, op.period)
+  add(count, beyond_totals(count, gap, used - replaced) + add_excess(count, more_excess), credit - replaced_credit, op.period)
   op.was_lost = used + more_excess > replaced
   gap.from, gap.used, gap.credit, gap.excess, gap.at = written, used, credit, excess, now
   count.ends_ms = max(count.ends_ms, kept_ms)
-  -- Without this record, the time before the count was made would be a gap again.
-  if gap.letter == 'B' then gap.kept_ms = max(gap.kept_ms, count.ends_ms) end
   return true
 end
 
