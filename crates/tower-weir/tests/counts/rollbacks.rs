@@ -9,6 +9,8 @@ on_each_deployment!(
     a_cleared_block_stays_cleared_and_a_later_one_stays_in_force,
     finished_requests_hold_no_places_and_a_running_one_keeps_its_own,
     use_between_the_rollback_and_the_restore_is_kept_on_top,
+    a_count_that_started_from_another_anchors_is_not_doubled,
+    a_block_comes_back_after_each_rollback_to_one_snapshot,
     a_settlement_down_a_reset_and_a_cleared_ban_outlive_a_rollback,
     a_settlement_down_a_reset_and_a_cleared_ban_outlive_an_empty_restart,
 );
@@ -74,6 +76,37 @@ async fn use_between_the_rollback_and_the_restore_is_kept_on_top(mut redis: Depl
         mend(&links, limiter).await;
     }
     assert_comes_to(57, async || used(&newcomer, &ada).await).await;
+}
+
+async fn a_count_that_started_from_another_anchors_is_not_doubled(mut redis: Deployment) {
+    let (links, ada) = (redis.links(), month("ada", 10_000));
+    let anchored = bucket("ada", ada.quota().anchor(2026, 1, 15));
+    let knowing = ready(patient(links.url())).await;
+    spend(&knowing, &ada, 800).await;
+    let snapshot = redis.snapshot();
+    assert_eq!(take(&knowing, &anchored, 100).await.used(), 900);
+    sever(&links, &knowing).await;
+
+    redis.restart_from(&snapshot);
+    let newcomer = instance(&redis).await;
+    assert_eq!(take(&newcomer, &anchored, 5).await.used(), 805);
+    mend(&links, &knowing).await;
+    assert_comes_to(905, async || used(&newcomer, &anchored).await).await;
+}
+
+async fn a_block_comes_back_after_each_rollback_to_one_snapshot(mut redis: Deployment) {
+    let (knowing, [early, late]) =
+        (instance(&redis).await, ["early", "late"].map(|it| month(it, 9)));
+    knowing.block(&early, DAY).await.unwrap();
+    let snapshot = redis.snapshot();
+    knowing.block(&late, DAY).await.unwrap();
+    knowing.refresh_rules().await.unwrap();
+
+    for _ in 0..2 {
+        redis.restart_from(&snapshot);
+        let newcomer = instance(&redis).await;
+        assert_comes_to(true, async || newcomer.check(&late, 0).await.is_blocked()).await;
+    }
 }
 
 /// One instance last saw the counts high and the ban in force, and another saw them lowered.

@@ -144,7 +144,10 @@ pub(crate) async fn refresh(book: &Rulebook, redis: &Arc<RedisBackend>) -> Resul
         Ok(()) => {
             book.freshness().note_refused(false);
             book.freshness().trust_from(started);
-            return restore(book, redis).await;
+            // The mark moves past what is restored, or the same loss again would look like no change.
+            if restore(book, redis).await? {
+                return catch_up(book, redis).await;
+            }
         }
         Err(error) if is_refusal(error) && !book.freshness().note_refused(true) => {
             tracing::warn!(cause = %error, "cannot read the overrides and blocks in Redis");
@@ -226,14 +229,15 @@ async fn ask(
     Ok(rules::news(&reply)?.map(|news| (news, (asked, redis.now()))))
 }
 
-/// An instance that may not write rules keeps them in force, and says so in its health.
-async fn restore(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreError> {
-    let mut is_reported = false;
+/// Says whether it has written any. An instance that may not write rules keeps them in force, and
+/// says so in its health.
+async fn restore(book: &Rulebook, redis: &RedisBackend) -> Result<bool, StoreError> {
+    let (mut is_reported, mut has_written) = (false, false);
     loop {
         let lost = book.lost(RESTORED_A_CALL, redis.now());
         if lost.is_empty() {
             redis.board().set_unrestored_rules(None);
-            return Ok(());
+            return Ok(has_written);
         }
         let stamp = redis.instance() ^ redis.now().0;
         match redis.run_script(rules::restore(&lost, stamp, redis.redis_time())).await {
@@ -250,10 +254,11 @@ async fn restore(book: &Rulebook, redis: &RedisBackend) -> Result<(), StoreError
                     tracing::warn!("{cause}");
                     redis.cache().note_loss(redis.now());
                 }
-                return Ok(());
+                return Ok(false);
             }
             Err(error) => return Err(error),
         }
+        has_written = true;
         book.note_restored(lost);
     }
 }
