@@ -137,9 +137,9 @@ pub(crate) fn recount_in_redis(redis: &RedisBackend, check: &Check, tokens: i64)
 
 #[inline]
 fn fair_turn(check: &Check) -> Option<Turn> {
-    check
-        .turn()
-        .filter(|turn| turn.is_fair() && check.cost > 0 && !check.bucket.quota.is_windowed())
+    let quota = &check.bucket.quota;
+    let is_smooth = !quota.is_windowed() && !quota.is_concurrent();
+    check.turn().filter(|turn| turn.is_fair() && check.cost > 0 && is_smooth)
 }
 
 fn memory(quota: &Quota) -> Micros {

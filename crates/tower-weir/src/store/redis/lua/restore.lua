@@ -34,7 +34,8 @@ end
 -- For tokens that someone else's total has added. That may well have counted what Redis has lost.
 local function note_total(count, op, tokens)
   if not is_long_lived(count, op) then return end
-  if not (count.gaps and count.gaps[1] and count.gaps[1].letter == 'B') then add_gap(count, 'B', 0, count.made, 0, 0) end
+  local first = count.gaps and count.gaps[1]
+  if not (first and first.letter == 'B') then add_gap(count, 'B', 0, count.made, 0, 0) end
   for _, gap in ipairs(count.gaps) do gap.raised = min(gap.raised + tokens, 2 ^ 47) end
 end
 
@@ -107,7 +108,8 @@ local function restore_count(bucket, count, op, written, used, credit, at, rate,
   local window = op.windows and op.windows.number(now)
   excess = window and op.windows.number(at) == window and excess or 0
   local more_excess = excess - (window and op.windows.number(gap.at) == window and gap.excess or 0)
-  add(count, beyond_totals(count, gap, used - replaced) + add_excess(count, more_excess), credit - replaced_credit, op.period)
+  local more = beyond_totals(count, gap, used - replaced)
+  add(count, more + add_excess(count, more_excess), credit - replaced_credit, op.period)
   op.was_lost = used + more_excess > replaced
   gap.from, gap.used, gap.credit, gap.excess, gap.at = written, used, credit, excess, now
   count.ends_ms = max(count.ends_ms, kept_ms)
