@@ -8,7 +8,7 @@ use crate::bucket::{Level, Micros, Op, Quota, Stored, Timestamp};
 #[derive(Default)]
 struct Kept {
     stored: Stored,
-    /// It has denied a request since it was last full.
+    /// It has denied a request since it was last full and not paused.
     has_denied: bool,
 }
 
@@ -20,7 +20,7 @@ impl Kept {
 
     #[inline]
     fn apply(&mut self, op: &Op, found: Level, admitted: bool) -> Level {
-        self.has_denied = found.used > 0 && (self.has_denied || !admitted);
+        self.has_denied = (found.used > 0 || found.is_paused()) && (self.has_denied || !admitted);
         self.stored.apply(op, found, admitted.into(), found.at)
     }
 }
@@ -100,13 +100,19 @@ impl MemoryStore {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{ClientIds, Name};
+    use crate::{
+        bucket::Action,
+        store::{ClientIds, Name},
+    };
 
     const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
     fn admits(store: &MemoryStore, client: u64, quota: Quota, cost: u64, now: Timestamp) -> bool {
-        let id = ClientIds::keyed(1, 2).of(&client.to_le_bytes()).bucket(&Name::unchecked("api"));
-        store.take(id, &quota, cost, now).1
+        store.take(id(client), &quota, cost, now).1
+    }
+
+    fn id(client: u64) -> BucketId {
+        ClientIds::keyed(1, 2).of(&client.to_le_bytes()).bucket(&Name::unchecked("api"))
     }
 
     #[test]
@@ -123,6 +129,16 @@ mod tests {
                 assert!(store.0.len() <= 500);
             }
         }
+    }
+
+    #[test]
+    fn nor_do_they_evict_a_banned_one_that_still_sends() {
+        let (store, quota) = (MemoryStore::new(500), Quota::per_second(1));
+        let ban = Action::Pause { length: Micros::HOUR, decided_at: Timestamp::NEVER };
+        store.run_one(id(0), &Op::new(quota, ban, 0), NOW);
+        assert!(!admits(&store, 0, quota, 1, NOW));
+        assert!((1..2_000).all(|client| admits(&store, client, Quota::per_day(1), 1, NOW)));
+        assert!(!admits(&store, 0, quota, 1, NOW));
     }
 
     #[test]

@@ -79,7 +79,7 @@ async fn a_check_that_does_not_wait_leaves_a_waiter_its_place(store: &Store) {
     tokio::select! {
         biased;
         () = again_and_again => {}
-        decision = waiting.acquire(&place, 1, ms(2_000)) => assert!(decision.is_allowed()),
+        decision = waiting.acquire(&place, 1, 2 * PATIENT) => assert!(decision.is_allowed()),
     }
     assert!(busy.acquire(&place, 1, PATIENT).await.is_allowed());
 }
@@ -87,6 +87,7 @@ async fn a_check_that_does_not_wait_leaves_a_waiter_its_place(store: &Store) {
 async fn a_waiter_keeps_only_its_own_place_from_others(store: &Store) {
     let (limiter, places) = (store.limiter().await, global("places", Quota::concurrent(5)));
     let held = join_all((0..5).map(|_| limiter.check(&places, 1))).await;
+    limiter.refresh_rules().await.unwrap();
     let others = async {
         sleep(ms(200)).await;
         drop(held);
