@@ -11,6 +11,7 @@ use crate::support::*;
 on_each_deployment!(
     what_the_fallback_admits_after_settlements_down_is_counted_in_full,
     an_estimate_that_is_allowed_beyond_the_burst_gives_back_no_earlier_use,
+    nor_does_one_that_found_the_bucket_in_debt,
     denials_by_an_instances_share_earn_no_ban,
 );
 
@@ -62,6 +63,22 @@ async fn an_estimate_that_is_allowed_beyond_the_burst_gives_back_no_earlier_use(
         let least = 3_010 - 2 * refill(quota, started.elapsed());
         assert!((least..=3_010).contains(&used), "{used}");
     }
+}
+
+async fn nor_does_one_that_found_the_bucket_in_debt(redis: Deployment) {
+    let (links, ada) =
+        (redis.links(), bucket("ada", Quota::per_hour(3_600)).fallback(Fallback::Allow));
+    let (limiter, started) = (ready(patient(links.url())).await, Instant::now());
+    limiter.charge(&ada, 3_700).await;
+    sever(&links, &limiter).await;
+    let estimates = [take(&limiter, &ada, 2_000).await, take(&limiter, &ada, 2_000).await];
+    sleep(ms(1_500)).await;
+    estimates.iter().for_each(|estimate| settle(&limiter, estimate, 10));
+
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    let used = used(&limiter, &ada).await;
+    assert!((3_700 - refill(ada.quota(), started.elapsed())..=3_700).contains(&used), "{used}");
 }
 
 async fn denials_by_an_instances_share_earn_no_ban(redis: Deployment) {

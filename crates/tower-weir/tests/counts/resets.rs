@@ -13,6 +13,7 @@ on_each_deployment!(
     so_is_one_whose_reply_is_lost,
     so_is_one_of_an_instance_that_had_never_reached_redis,
     an_estimate_that_a_reset_has_erased_gives_nothing_back,
+    nor_does_one_from_before_the_clock_was_known,
     refunds_that_a_reset_has_voided_take_no_later_one_with_them,
 );
 
@@ -59,7 +60,7 @@ async fn so_is_one_whose_reply_is_lost(redis: Deployment) {
 
     // Replies are late enough to be lost, and early enough to connect.
     links.set(Fault::Delay(ms(400)));
-    holds_within(4 * SOON, async || used(&operator, &ada).await == 1_000).await;
+    assert!(holds_within(4 * SOON, async || used(&operator, &ada).await == 1_000).await);
     sever(&links, &limiter).await;
     mend(&links, &limiter).await;
     limiter.flush(PATIENT).await.unwrap();
@@ -105,6 +106,24 @@ async fn an_estimate_that_a_reset_has_erased_gives_nothing_back(redis: Deploymen
     spend(&limiter, &ada, 2_000).await;
     limiter.flush(PATIENT).await.unwrap();
 
+    settle(&limiter, &erased, 10);
+    assert_comes_to(2_000, async || used(&operator, &ada).await).await;
+}
+
+async fn nor_does_one_from_before_the_clock_was_known(redis: Deployment) {
+    let (links, operator, ada) = (redis.links(), instance(&redis).await, month("ada", 10_000));
+    links.set(Fault::Severed);
+    let limiter = patient(links.url()).build().unwrap();
+    let erased = take(&limiter, &ada, 1_000).await;
+    links.set(Fault::Delay(ms(400)));
+    assert!(holds_within(4 * SOON, async || used(&operator, &ada).await == 1_000).await);
+    sever(&links, &limiter).await;
+    operator.reset(&ada).await.unwrap();
+    sleep(ms(1_000)).await;
+    spend(&limiter, &ada, 2_000).await;
+
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
     settle(&limiter, &erased, 10);
     assert_comes_to(2_000, async || used(&operator, &ada).await).await;
 }

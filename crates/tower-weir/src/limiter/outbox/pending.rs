@@ -38,7 +38,7 @@ pub(super) struct Pending {
     unsent_since: Timestamp,
     /// The fallback has denied a request for it.
     has_denied: bool,
-    /// It was made before Redis had told its clock, and has had no answer since.
+    /// It was made before Redis had told its clock, and has not been sent since that is known.
     is_undated: bool,
     /// When the queue has it due. `NEVER` if it is not queued.
     pub(super) due: Timestamp,
@@ -130,7 +130,9 @@ impl Pending {
         };
         let from_the_end = self.entries.iter().rev().take_while(keeps_the_order).position(is_alike);
         let Some(index) = from_the_end.map(|behind| self.entries.len() - 1 - behind) else {
-            let mut spent = Spent::new(cause, share, level, quota, time);
+            // Before the clock was known there were no earlier ones, so any early time will do.
+            let first_at = if self.is_undated { Timestamp(0) } else { time.theirs() };
+            let mut spent = Spent::new((cause, share, quota), level, first_at, time.ours);
             spent.add(tokens, quota, time);
             let change = Change { quota: *quota, kind: Kind::Spent(spent) };
             self.insert(self.entries.len(), Entry { change, state: State::Unsent, watchers: None });
@@ -171,9 +173,7 @@ impl Pending {
     /// When the first of its spent tokens was, on Redis's clock. Only `wanted` entries count.
     pub(super) fn first_spent(&self, wanted: impl Fn(&Entry) -> bool) -> Timestamp {
         let spent = self.entries.iter().filter(|it| wanted(it)).filter_map(|it| it.change.spent());
-        // Before the clock was known there were no earlier ones, so any early time will do.
-        let time = |spent: &Spent| if self.is_undated { Timestamp(0) } else { spent.first_at() };
-        spent.map(time).fold(Timestamp::NEVER, Timestamp::min)
+        spent.map(Spent::first_at).fold(Timestamp::NEVER, Timestamp::min)
     }
 
     /// Strikes off up to `tokens`, at their price, that have not been sent. Gives how many are left.
@@ -280,6 +280,7 @@ impl Pending {
         }
         self.writes_in_flight = self.writes_in_flight.saturating_add(1);
         self.unsent_since = time.ours + Micros(1);
+        self.is_undated &= !knows_clock;
         let client = Some(id.client(&self.name));
         Some(Group { digest: self.digest, client, entries, numbers: Some(numbers.into()) })
     }
@@ -294,7 +295,6 @@ impl Pending {
         now: Timestamp,
     ) -> usize {
         self.writes_in_flight = self.writes_in_flight.saturating_sub(1);
-        self.is_undated &= answers.iter().all(|answer| answer.is_past_deadline);
         let (is_last, mut given_up, mut follow_ups) = (self.writes_in_flight == 0, 0, Vec::new());
         self.entries.retain_mut(|entry| {
             let Some(answer) = entry.answer(numbers, answers) else { return true };

@@ -46,10 +46,15 @@ pub(super) struct Spent {
 
 impl Spent {
     /// None yet, from a bucket that is at `level`.
-    pub(super) fn new(cause: Cause, share: u32, level: &Level, quota: &Quota, time: Time) -> Self {
+    pub(super) fn new(
+        (cause, share, quota): (Cause, u32, &Quota),
+        level: &Level,
+        first_at: Timestamp,
+        now: Timestamp,
+    ) -> Self {
         let has_grace = cause == Cause::Charge { is_redis_up: true } && !quota.is_windowed();
-        let at = if has_grace { time.ours + GRACE } else { time.ours };
-        let (ahead, credit, first_at) = (level.used, level.credit, time.theirs());
+        let (ahead, credit, at) =
+            (level.used, level.credit, if has_grace { now + GRACE } else { now });
         Self { cause, share, tokens: 0, excess: 0, ahead, credit, at, first_at }
     }
 
@@ -119,7 +124,7 @@ impl Spent {
     /// From when nothing is left, on the process's clock.
     pub(super) fn lapses(&self, quota: &Quota, skew: Skew) -> Timestamp {
         match self.cause {
-            _ if self.tokens == 0 => Timestamp(0),
+            _ if self.tokens == 0 && self.excess == 0 => Timestamp(0),
             Cause::Overdraft => Timestamp::NEVER,
             _ => skew.to_ours(self.total(quota, skew).full_at(quota)).min(Timestamp::NEVER),
         }
