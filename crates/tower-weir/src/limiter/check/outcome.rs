@@ -107,7 +107,13 @@ impl Outcome {
         }
         // With a burst of several windows, a later one would give back others' use.
         let is_in_its_window = quota.is_windowed() && self.level.used > 0;
-        let level = if is_in_its_window { self.level } else { Level::empty(&quota, at) };
+        // Whatever a fallback's own level is, it makes no debt in Redis.
+        let most =
+            if self.source == Source::Fallback { check.bucket.quota.burst } else { u64::MAX };
+        let level = match is_in_its_window {
+            true => self.level.with_used(self.level.used.min(most)),
+            false => Level::empty(&quota, at),
+        };
         level.time_to_refill(&quota, 0)
     }
 

@@ -37,11 +37,11 @@ impl Outbox {
                 let (time, pending) = (Time { ours: now, skew }, shard.get(id(check)));
                 let level = pending
                     .map_or(seen, |pending| pending.level(seen, &check.bucket.quota, true, time));
-                (check.op_on_share(share), level, time)
+                (check.op_on_share(share), level, (seen, time))
             };
             let found: SmallVec<[_; 2]> = checks.iter().map(find).collect();
             let reply = Reply::judge(found.iter().map(|(op, level, _)| (op, *level)));
-            for (&(check, share), (op, level, time)) in checks.iter().zip(&found) {
+            for (&(check, share), (op, _, (seen, time))) in checks.iter().zip(&found) {
                 let Bucket { name, quota, .. } = &check.bucket;
                 if !reply.is_admitted() {
                     shard.edit_existing(id(check), Pending::note_denial);
@@ -50,7 +50,7 @@ impl Outbox {
                         id(check),
                         || self.blank(digest, name, now),
                         |pending| {
-                            pending.spend((Cause::Fallback, share, quota), op.cost, level, *time);
+                            pending.spend((Cause::Fallback, share, quota), op.cost, *seen, *time);
                             self.end_edition(id(check));
                             self.schedule(id(check), pending, Urgency::Now, now);
                         },
@@ -81,7 +81,7 @@ impl Outbox {
             let found = pending.level(seen, &op.quota, false, time);
             let fits = found.has_room(&op.quota, cost) && !is_ending(&op.quota, found.at);
             (fits && is_up(pending.digest())).then(|| {
-                let unsent = pending.overdraw(&op.quota, cost, &found, time);
+                let unsent = pending.overdraw(&op.quota, cost, seen, time);
                 // The edition goes on. A check may get ahead of these tokens, as one on another instance may.
                 self.schedule(id, pending, urgency(unsent, overdraft, &seen, &op.quota), now);
                 op.applied(found, 1)

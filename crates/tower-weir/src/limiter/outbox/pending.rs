@@ -107,13 +107,13 @@ impl Pending {
         self.insert(index, Entry { change, state: State::Unsent, watchers });
     }
 
-    /// Adds spent `tokens`, at their price, to a bucket that is at `level` with the changes so far.
+    /// Adds spent `tokens`, at their price, to a bucket that was last `seen` at this level.
     /// Gives how many of that cause are now unsent.
     pub(super) fn spend(
         &mut self,
         (cause, share, quota): (Cause, u32, &Quota),
         tokens: u64,
-        level: &Level,
+        seen: Level,
         time: Time,
     ) -> u64 {
         self.forget_lapsed(time);
@@ -121,10 +121,10 @@ impl Pending {
         let keeps_the_order = |entry: &&Entry| is_long || entry.change.spent().is_some();
         let is_alike = |entry: &Entry| {
             entry.is_unsent()
-                && entry
-                    .change
-                    .spent()
-                    .is_some_and(|spent| (spent.cause, spent.share) == (cause, share))
+                && entry.change.spent().is_some_and(|spent| {
+                    (spent.cause, spent.share) == (cause, share)
+                        && (is_long || !spent.is_of_an_earlier_window(quota, time))
+                })
                 && (entry.change.quota == *quota
                     || (is_long && entry.change.quota.shares_count_with(quota)))
         };
@@ -132,7 +132,16 @@ impl Pending {
         let Some(index) = from_the_end.map(|behind| self.entries.len() - 1 - behind) else {
             // Before the clock was known there were no earlier ones, so any early time will do.
             let first_at = if self.is_undated { Timestamp(0) } else { time.theirs() };
-            let mut spent = Spent::new((cause, share, quota), level, first_at, time.ours);
+            let level = |is_priced| self.level(seen, quota, is_priced, time);
+            let mut spent = Spent::new(
+                (cause, share, quota),
+                &level(cause != Cause::Overdraft),
+                first_at,
+                time.ours,
+            );
+            if share > 1 {
+                spent = spent.really_behind(level(false).used);
+            }
             spent.add(tokens, quota, time);
             let change = Change { quota: *quota, kind: Kind::Spent(spent) };
             self.insert(self.entries.len(), Entry { change, state: State::Unsent, watchers: None });
@@ -147,13 +156,7 @@ impl Pending {
 
     /// The same for an overdraft, whose tokens mostly join the last change.
     #[inline]
-    pub(super) fn overdraw(
-        &mut self,
-        quota: &Quota,
-        tokens: u64,
-        level: &Level,
-        time: Time,
-    ) -> u64 {
+    pub(super) fn overdraw(&mut self, quota: &Quota, tokens: u64, seen: Level, time: Time) -> u64 {
         if let Some(Entry { change, state: State::Unsent, .. }) = self.entries.last_mut()
             && let Kind::Spent(spent) = &mut change.kind
             && (spent.cause, change.quota) == (Cause::Overdraft, *quota)
@@ -161,7 +164,7 @@ impl Pending {
             spent.add(tokens, quota, time);
             return spent.tokens();
         }
-        self.spend((Cause::Overdraft, 1, quota), tokens, level, time)
+        self.spend((Cause::Overdraft, 1, quota), tokens, seen, time)
     }
 
     /// Whether the tokens that `refund` gives back may not have been sent. If they were, a reset may
@@ -373,12 +376,7 @@ mod tests {
 
     fn having_spent(cause: Cause, share: u32, quota: Quota, seen: u64, tokens: u64) -> Pending {
         let mut pending = Pending::new(Digest::FLEET, Name::unchecked("api"), MIDNIGHT, true);
-        pending.spend(
-            (cause, share, &quota),
-            tokens,
-            &Level::full(MIDNIGHT).with_used(seen),
-            at(0),
-        );
+        pending.spend((cause, share, &quota), tokens, Level::full(MIDNIGHT).with_used(seen), at(0));
         pending
     }
 
@@ -431,7 +429,7 @@ mod tests {
             let mut pending = having_spent(Cause::Overdraft, 1, SLOW, 0, 5);
             assert_eq!(costs(write(&mut pending, 0, 1)), [(1, 5)]);
             pending.note_failure(1, may_have_run);
-            pending.spend((Cause::Overdraft, 1, &SLOW), 2, &Level::full(MIDNIGHT), at(1));
+            pending.spend((Cause::Overdraft, 1, &SLOW), 2, Level::full(MIDNIGHT), at(1));
             assert_eq!(costs(write(&mut pending, 60_000, 7)), expected);
         }
     }
@@ -442,7 +440,7 @@ mod tests {
         let mut pending = having_spent(charge, 1, SLOW, 0, 0);
         let action = Action::Refund { taken_at: MIDNIGHT, until: MIDNIGHT + Micros::DAY };
         for millis in 0..1_000 {
-            pending.spend((charge, 1, &quota), 7, &Level::full(MIDNIGHT), at(millis));
+            pending.spend((charge, 1, &quota), 7, Level::full(MIDNIGHT), at(millis));
             pending.push(Change::refund(Refund::of_take(Op::new(quota, action, 3))), at(millis));
         }
         let write = write(&mut pending, 1_000, 1);

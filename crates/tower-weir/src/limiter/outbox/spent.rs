@@ -4,7 +4,8 @@
 //! the refill is busy with earlier use, and all is once a window ends.
 //!
 //! Under `split` an instance has a share of the refill. That is the whole refill against `share`
-//! times the price, so the tokens here are at that price.
+//! times the price, so the tokens here are at that price. What that price carries into a later window
+//! holds up only this instance. Redis is told what is left of the real tokens.
 
 use crate::bucket::{Action, Level, MAX_DEBT, Micros, Op, Quota, Skew, Spending, Time, Timestamp};
 
@@ -36,6 +37,8 @@ pub(super) struct Spent {
     /// refunds must not come off others. Redis keeps them as a count's excess.
     excess: u64,
     ahead: u64,
+    /// The same at no share's price.
+    really_ahead: u64,
     /// Of whichever token comes back next.
     credit: u64,
     /// On the process's clock.
@@ -55,7 +58,32 @@ impl Spent {
         let has_grace = cause == Cause::Charge { is_redis_up: true } && !quota.is_windowed();
         let (ahead, credit, at) =
             (level.used, level.credit, if has_grace { now + GRACE } else { now });
-        Self { cause, share, tokens: 0, excess: 0, ahead, credit, at, first_at }
+        Self {
+            cause,
+            share,
+            tokens: 0,
+            excess: 0,
+            ahead,
+            really_ahead: ahead,
+            credit,
+            at,
+            first_at,
+        }
+    }
+
+    /// Whether more tokens must not join these, since the real ones could then not be told from their price.
+    pub(super) fn is_of_an_earlier_window(&self, quota: &Quota, time: Time) -> bool {
+        let then = time.skew.to_theirs(self.at);
+        self.is_overpriced(quota) && then < time.theirs() && quota.turns(then, time.theirs()) > 0
+    }
+
+    fn is_overpriced(&self, quota: &Quota) -> bool {
+        self.share > 1 && quota.is_windowed()
+    }
+
+    /// For new ones, from a bucket of which so much is `used` at no share's price.
+    pub(super) fn really_behind(self, used: u64) -> Self {
+        Self { really_ahead: used, ..self }
     }
 
     pub(super) fn first_at(&self) -> Timestamp {
@@ -88,6 +116,7 @@ impl Spent {
     /// Notes that an earlier change of the bucket has grown or shrunk.
     pub(super) fn move_back(&mut self, tokens: i64) {
         self.ahead = self.ahead.saturating_add_signed(tokens);
+        self.really_ahead = self.really_ahead.saturating_add_signed(tokens / i64::from(self.share));
     }
 
     /// What is left of them at their price: whole tokens, and how much of the last one is back.
@@ -102,11 +131,9 @@ impl Spent {
         if self.cause == Cause::Overdraft {
             return Op::new(*quota, Action::Charge, self.tokens);
         }
-        // A share's price can exceed the burst. That debt is this instance's, and not the next window's.
-        let is_overpriced = self.cause == Cause::Fallback && self.share > 1 && quota.is_windowed();
-        let real = if is_overpriced { Self { cause: Cause::Unlimited, ..*self } } else { *self };
+        let real = if self.is_overpriced(quota) { self.unpriced() } else { *self };
         let ((tokens, credit), period) = (real.left(quota, time), u128::from(quota.period.0));
-        let owed = (u128::from(tokens) * period - u128::from(credit)) / u128::from(self.share);
+        let owed = (u128::from(tokens) * period - u128::from(credit)) / u128::from(real.share);
         let tokens = owed.div_ceil(period);
         let (credit, until) = match quota.is_windowed() {
             true => (0, time.skew.to_theirs(real.lapses(quota, time.skew)) - Micros(1)),
@@ -119,6 +146,13 @@ impl Spent {
         };
         let excess = self.refilled(quota, time).excess;
         Op::new(*quota, Action::Report { credit, until, excess, kind }, tokens as u64)
+    }
+
+    /// The real tokens. Those of the fallback make no debt.
+    fn unpriced(&self) -> Self {
+        let cause = if self.cause == Cause::Fallback { Cause::Unlimited } else { self.cause };
+        let tokens = self.tokens.div_ceil(self.share.into());
+        Self { cause, share: 1, tokens, ahead: self.really_ahead, ..*self }
     }
 
     /// From when nothing is left, on the process's clock.
@@ -153,6 +187,7 @@ impl Spent {
             tokens: after.used - ahead,
             excess: excess.saturating_sub(refill),
             ahead,
+            really_ahead: self.really_ahead.saturating_sub(refill),
             credit,
             at,
             ..*self

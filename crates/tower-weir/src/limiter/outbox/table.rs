@@ -122,8 +122,7 @@ impl Outbox {
     ) {
         let (_, share, quota) = terms;
         self.edit(key, quota, urgency, now, |pending, seen, time| {
-            let level = pending.level(seen, quota, true, time);
-            pending.spend(terms, cost.saturating_mul(share.into()), &level, time);
+            pending.spend(terms, cost.saturating_mul(share.into()), seen, time);
         });
     }
 

@@ -1,0 +1,71 @@
+//! What a fallback decides in one window is no part of the next, whatever it cost that instance.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tower_weir::{Bucket, Fallback, Limiter, Quota};
+use weir_testkit::{Deployment, Links, on_each_deployment};
+
+use crate::support::*;
+
+on_each_deployment!(
+    a_refund_does_not_lower_the_next_window,
+    neither_a_charge_nor_a_take_at_a_shares_price_raises_it,
+);
+
+const WINDOW: Duration = Duration::from_secs(8);
+
+fn windowed(client: &str, fallback: Fallback) -> Bucket {
+    bucket(client, Quota::new(1_000, WINDOW).windowed()).fallback(fallback)
+}
+
+async fn next_window(observer: &Limiter) {
+    let level = observer.inspect(&windowed("clock", Fallback::Local)).await.unwrap();
+    sleep(level.reset_after() + ms(100)).await;
+}
+
+/// One of four instances, cut off at the start of a window, and another that is not.
+async fn cut_off(redis: &Deployment) -> (Links, Limiter, Limiter) {
+    let (links, observer) = (redis.links(), instance(redis).await);
+    let limiter = ready(patient(links.url()).instances(4)).await;
+    sever(&links, &limiter).await;
+    next_window(&observer).await;
+    (links, limiter, observer)
+}
+
+async fn a_refund_does_not_lower_the_next_window(redis: Deployment) {
+    let (links, limiter, observer) = cut_off(&redis).await;
+    let clients = [windowed("allowed", Fallback::Allow), windowed("split", Fallback::Split)];
+    spend(&limiter, &clients[0], 1_000).await;
+    spend(&limiter, &clients[0], 1_000).await;
+    let taken = [take(&limiter, &clients[0], 400).await, take(&limiter, &clients[1], 400).await];
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+
+    next_window(&observer).await;
+    for (client, earlier) in clients.iter().zip(&taken) {
+        spend(&observer, client, 1_000).await;
+        limiter.refund(earlier);
+        limiter.flush(PATIENT).await.unwrap();
+        assert_eq!(used(&observer, client).await, 1_000);
+    }
+}
+
+async fn neither_a_charge_nor_a_take_at_a_shares_price_raises_it(redis: Deployment) {
+    let (links, limiter, observer) = cut_off(&redis).await;
+    let [charged, in_debt, twice] =
+        ["charged", "in debt", "twice"].map(|it| windowed(it, Fallback::Split));
+    spend(&limiter, &charged, 200).await;
+    limiter.charge(&charged, 600).await;
+    limiter.charge(&in_debt, 1_300).await;
+    spend(&limiter, &twice, 400).await;
+
+    next_window(&observer).await;
+    assert!(!limiter.check(&charged, 1).await.is_allowed(), "its share is still used up");
+    spend(&limiter, &twice, 400).await;
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    for (client, expected) in [(charged, 0), (in_debt, 300), (twice, 400)] {
+        assert_eq!(used(&observer, &client).await, expected);
+    }
+}
