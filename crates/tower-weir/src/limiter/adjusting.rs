@@ -11,6 +11,7 @@ use super::{
     },
     handle::Limiter,
     outbox::queue::Urgency,
+    rules::refresh,
     usage::settlement::Settlement,
 };
 use crate::bucket::{Level, MAX_DEBT, MAX_PERIOD, Micros};
@@ -34,6 +35,7 @@ impl Limiter {
         let (core, now) = (&self.core, self.core.clock.now());
         let bucket = &core.overridden(bucket);
         core.records.instances.note_use(bucket.fallback, now);
+        refresh::tend(&core.records.rulebook, core.backend.redis(), now);
         core.backend.charge(core.client(bucket), bucket, cost, Urgency::Now, now);
         if bucket.tracking.is_some() {
             let charge = Settlement::new(bucket, &core.keys, cost.min(MAX_DEBT), 0);

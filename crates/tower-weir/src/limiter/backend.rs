@@ -144,11 +144,8 @@ impl Backend {
         let time = Time { ours: now, skew: self.skew() };
         let op = total.op(time);
         self.change(client, bucket, &op, now, |redis, key| {
-            // Redis has at least what it has just told, so most calls need no write.
-            let is_known = redis.cache().is_fresh(key.id, now) || !redis.is_reachable(&key.digest);
-            let used =
-                if is_known { redis.outbox().level(key.id, &bucket.quota, now).used } else { 0 };
-            if used < op.cost {
+            // So most calls need no write.
+            if redis.outbox().least_used(key.id, &bucket.quota, now) < op.cost {
                 redis.outbox().push(key, total, now);
             }
         });

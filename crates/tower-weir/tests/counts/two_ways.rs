@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use tower_weir::{Bucket, Identity};
-use weir_testkit::{Deployment, on_each_deployment};
+use tower_weir::{Bucket, Identity, Quota};
+use weir_testkit::{Deployment, eventually, on_each_deployment};
 
 use crate::support::*;
 
 on_each_deployment!(
     a_charge_by_digest_and_a_check_of_its_client_both_count,
     a_vendors_figure_counts_though_this_instance_once_saw_more_used,
+    a_vendors_figure_swallows_nothing_that_is_spent_after_it,
+    a_worker_that_only_charges_learns_of_an_override,
 );
 
 async fn a_charge_by_digest_and_a_check_of_its_client_both_count(redis: Deployment) {
@@ -23,13 +25,36 @@ async fn a_charge_by_digest_and_a_check_of_its_client_both_count(redis: Deployme
 }
 
 async fn a_vendors_figure_counts_though_this_instance_once_saw_more_used(redis: Deployment) {
-    let ([limiter, other], vendor) =
-        ([instance(&redis).await, instance(&redis).await], month("vendor", 100));
+    let (links, vendor) = (redis.links(), month("vendor", 100));
+    let (limiter, other) = (ready(patient(links.url())).await, instance(&redis).await);
     let estimate = take(&other, &vendor, 60).await;
     spend(&limiter, &vendor, 30).await;
     other.refund(&estimate);
     other.flush(PATIENT).await.unwrap();
     sleep(ms(1_100)).await;
+    sever(&links, &limiter).await;
     limiter.lower_remaining(&vendor, 30, Duration::ZERO);
+    mend(&links, &limiter).await;
     assert_comes_to(70, async || used(&other, &vendor).await).await;
+}
+
+async fn a_vendors_figure_swallows_nothing_that_is_spent_after_it(redis: Deployment) {
+    let (limiter, vendor) = (instance(&redis).await, month("vendor", 1_000).overdraft(100));
+    for remaining in [997, 996, 995, 994, 993, 992, 991, 300] {
+        limiter.lower_remaining(&vendor, remaining, Duration::ZERO);
+    }
+    spend(&limiter, &vendor, 50).await;
+    limiter.lower_remaining(&vendor, 990, Duration::ZERO);
+    assert_comes_to(750, async || used(&limiter, &vendor).await).await;
+}
+
+async fn a_worker_that_only_charges_learns_of_an_override(redis: Deployment) {
+    let (worker, operator) = (instance(&redis).await, instance(&redis).await);
+    let (ada, daily) = (month("ada", 1_000_000), bucket("ada", Quota::per_day(1_000_000)));
+    operator.set_override(&daily, DAY).await.unwrap();
+    eventually("it charges the override's count", async || {
+        worker.charge(&ada, 100).await;
+        used(&operator, &daily).await > 0
+    })
+    .await;
 }

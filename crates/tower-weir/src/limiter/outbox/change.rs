@@ -195,14 +195,9 @@ impl Change {
                 (*until, *decided_at) = (*until, *decided_at).max((*other, *then));
                 true
             }
-            (Kind::Total { used, at }, Kind::Total { used: other, at: then })
-                if self.quota.shares_count_with(&earlier.quota) =>
-            {
-                let left = Level::full(*then).with_used(*other).refilled(&self.quota, *at).used;
-                if left > *used {
-                    (*used, *at) = (*other, *then);
-                }
-                true
+            // It was made only because it was higher.
+            (Kind::Total { .. }, Kind::Total { .. }) => {
+                self.quota.shares_count_with(&earlier.quota)
             }
             (Kind::Refund(refund), Kind::Refund(other)) => {
                 self.quota.shares_count_with(&earlier.quota) && refund.absorb(other)

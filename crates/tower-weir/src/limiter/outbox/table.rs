@@ -100,6 +100,16 @@ impl Outbox {
         self.buckets.read(id, with_changes).unwrap_or_else(|| self.cache.level(id, quota, now).0)
     }
 
+    /// What Redis is sure to have once the changes are there. Others may have lowered an old answer.
+    pub(crate) fn least_used(&self, id: BucketId, quota: &Quota, now: Timestamp) -> u64 {
+        let least = |pending: Option<&Pending>| {
+            let (seen, skew) = self.cache.level(id, quota, now);
+            let seen = if self.cache.is_fresh(id, now) { seen } else { Level::full(seen.at) };
+            pending.map_or(seen, |it| it.level(seen, quota, false, Time { ours: now, skew })).used
+        };
+        self.buckets.read(id, |pending| least(Some(pending))).unwrap_or_else(|| least(None))
+    }
+
     pub(crate) fn push(&self, key: &BucketKey, change: Change, now: Timestamp) {
         let quota = change.quota;
         self.edit(key, &quota, Urgency::Now, now, |pending, _, time| pending.push(change, time));

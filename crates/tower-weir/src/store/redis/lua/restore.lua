@@ -12,12 +12,13 @@
 
 local MOST_GAPS, GAP_KEPT_MS = 4, 600e3
 local RECONNECTED_WITHIN = 30e6
+local MOST_LEAD, NO_TOTAL = 2 ^ 46, -2 ^ 47
 
 local function add_gap(count, letter, from, to, used, credit, excess)
   local gaps = count.gaps or {}
   if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
   local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
-  gap.excess, gap.refunded, gap.raised, gap.kept_ms = excess or 0, 0, 0, now_ms + GAP_KEPT_MS
+  gap.excess, gap.refunded, gap.lead, gap.kept_ms = excess or 0, 0, NO_TOTAL, now_ms + GAP_KEPT_MS
   table.insert(gaps, letter == 'B' and 1 or #gaps + 1, gap)
   count.gaps = gaps
   return gap
@@ -31,19 +32,22 @@ local function note_start(count, op)
   add_gap(count, 'B', 0, count.made, count.used, count.credit)
 end
 
--- For tokens that someone else's total has added. That may well have counted what Redis has lost.
+-- For tokens that someone else's total has added. That has counted what Redis may have lost, so the
+-- higher of the two is to stand. A gap's `lead` is how far the total is above the count without it.
 local function note_total(count, op, tokens)
   if not is_long_lived(count, op) then return end
   local first = count.gaps and count.gaps[1]
   if not (first and first.letter == 'B') then add_gap(count, 'B', 0, count.made, 0, 0) end
-  for _, gap in ipairs(count.gaps) do gap.raised = min(gap.raised + tokens, 2 ^ 47) end
+  for _, gap in ipairs(count.gaps) do gap.lead = min(max(gap.lead, 0) + tokens, MOST_LEAD) end
 end
 
--- Of so many restored `tokens`, those that no total has added already.
-local function beyond_totals(count, gap, tokens)
-  local counted = max(min(tokens, gap.raised), 0)
-  for _, each in ipairs(count.gaps) do each.raised = max(each.raised - counted, 0) end
-  return tokens - counted
+-- What a restore that adds `tokens` changes, beside any total. They may be negative.
+local function beside_totals(count, gap, tokens)
+  local lead = gap.lead
+  for _, each in ipairs(count.gaps) do
+    if each.lead ~= NO_TOTAL then each.lead = max(min(each.lead - tokens, MOST_LEAD), -MOST_LEAD) end
+  end
+  return lead == NO_TOTAL and tokens or max(tokens - lead, 0) - max(-lead, 0)
 end
 
 -- Adds `tokens`, which may be negative. Gives those that it could not take off, as a negative number:
@@ -108,7 +112,7 @@ local function restore_count(bucket, count, op, written, used, credit, at, rate,
   local window = op.windows and op.windows.number(now)
   excess = window and op.windows.number(at) == window and excess or 0
   local more_excess = excess - (window and op.windows.number(gap.at) == window and gap.excess or 0)
-  local more = beyond_totals(count, gap, used - replaced)
+  local more = beside_totals(count, gap, used - replaced)
   add(count, more + add_excess(count, more_excess), credit - replaced_credit, op.period)
   op.was_lost = used + more_excess > replaced
   gap.from, gap.used, gap.credit, gap.excess, gap.at = written, used, credit, excess, now

@@ -4,7 +4,7 @@ local FORMAT, LAST_FORMAT, HEAD_BYTES = 0xB2, 0xBF, 44
 local PLAIN, HAS_TAIL, IS_SPECIAL = 0, 1, 2 -- main.lua leaves a special value to these functions
 local HEAD, COUNT, TAIL = '>BBc10I6I6I6I7I7', '>c10I6I6I6I7I7', '>I6I3'
 local SMOOTH, NO_SCHEDULE = 1, '\0\0\0\0\0\0\0\0\0\0'
-local GAP, MARKS, CLAIM = '>I7I7I6I6I6I7I6I6I6', '>I7I7I7I7I6', '>I7BdI6I7'
+local GAP, MARKS, CLAIM = '>I7I7I6I6I6I7I6i6I6', '>I7I7I7I7I6', '>I7BdI6I7'
 
 local LONGEST = 9e15 -- no time and no refill reaches this, but a damaged one
 
@@ -49,7 +49,7 @@ local function read_tail(bucket, count, value, position)
       count.awaits_import = true
     elseif letter == 'B' or letter == 'G' then
       local gap = { letter = letter }
-      gap.from, gap.to, gap.used, gap.credit, gap.excess, gap.at, gap.refunded, gap.raised, gap.kept_ms, position =
+      gap.from, gap.to, gap.used, gap.credit, gap.excess, gap.at, gap.refunded, gap.lead, gap.kept_ms, position =
         unpack_from(GAP, value, position)
       assert(max(gap.from, gap.to, gap.at) < LONGEST)
       count.gaps = count.gaps or {}
@@ -109,7 +109,7 @@ local function encode(bucket)
       -- Without this record, the time before the count was made would be a gap again.
       if gap.letter == 'B' then gap.kept_ms = count.ends_ms end
       records = records .. gap.letter
-        .. pack(GAP, gap.from, gap.to, gap.used, gap.credit, gap.excess, gap.at, gap.refunded, gap.raised, gap.kept_ms)
+        .. pack(GAP, gap.from, gap.to, gap.used, gap.credit, gap.excess, gap.at, gap.refunded, gap.lead, gap.kept_ms)
       kept_ms = max(kept_ms, gap.kept_ms)
     end
     tail = tail .. records
