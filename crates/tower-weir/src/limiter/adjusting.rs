@@ -62,7 +62,7 @@ impl Limiter {
     pub fn refund(&self, decision: &Decision) {
         decision.bill.iter().for_each(|bill| bill.cancel());
         let Some((check, outcome, taken)) = decision.taken() else { return };
-        let cost = taken.refund().unwrap_or(0).min(check.cost);
+        let cost = taken.refund();
         if cost == 0 {
             return;
         }

@@ -2,14 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    mem,
+    sync::{Arc, OnceLock},
 };
 
 use parking_lot::Mutex;
 
+use super::bill::Bill;
 use crate::{
     bucket::{MAX_DEBT, Timestamp},
     limiter::{
@@ -24,32 +23,43 @@ use crate::{
 /// What one decision has taken so far. Its refund and its reservations all go by
 /// this, so together they give back no more than that. Nor do they give back what was
 /// charged above the estimate, since the bound on debt may have cut that short.
-pub(crate) struct Taken(AtomicU64);
+pub(crate) struct Taken {
+    tokens: Mutex<Tokens>,
+    /// For the hook on settlements, if its limit has no tracking.
+    pub(crate) bill: OnceLock<Arc<Bill>>,
+}
+
+struct Tokens {
+    in_the_bucket: u64,
+    /// The part of them that may go back.
+    returnable: u64,
+    /// The last that was set.
+    true_cost: Option<u64>,
+    /// That is final.
+    is_refunded: bool,
+}
 
 impl Taken {
-    /// More than any cost.
-    const REFUNDED: u64 = u64::MAX;
-
     pub(crate) fn new(cost: u64) -> Self {
-        Self(cost.into())
-    }
-
-    fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        let tokens =
+            Tokens { in_the_bucket: cost, returnable: cost, true_cost: None, is_refunded: false };
+        Self { tokens: tokens.into(), bill: OnceLock::new() }
     }
 
     pub(crate) fn is_refunded(&self) -> bool {
-        self.get() == Self::REFUNDED
+        self.tokens.lock().is_refunded
     }
 
-    /// Gives what there is to refund, the first time.
-    pub(crate) fn refund(&self) -> Option<u64> {
-        self.replace(Self::REFUNDED)
+    pub(crate) fn set_cost(&self, cost: u64) {
+        self.tokens.lock().true_cost = Some(cost.min(MAX_DEBT));
     }
 
-    /// Gives the cost that it had, unless it has been refunded, which is final.
-    fn replace(&self, cost: u64) -> Option<u64> {
-        self.0.fetch_update(Relaxed, Relaxed, |old| (old != Self::REFUNDED).then_some(cost)).ok()
+    /// Gives what there is to refund, which is nothing the second time.
+    pub(crate) fn refund(&self) -> u64 {
+        self.bill.get().iter().for_each(|bill| bill.cancel());
+        let mut tokens = self.tokens.lock();
+        tokens.is_refunded = true;
+        mem::take(&mut tokens.returnable)
     }
 }
 
@@ -62,33 +72,38 @@ pub(crate) struct Estimate {
     pub(crate) usage: Option<Arc<Usage>>,
     /// On the process's clock.
     pub(crate) opened: Timestamp,
-    /// The last that was set.
-    pub(crate) true_cost: Mutex<Option<u64>>,
 }
 
 impl Estimate {
     /// Charges or refunds the difference to the true cost, if one has been set.
     pub(crate) fn settle(&self, backend: &Backend, now: Timestamp) {
         // Held to the end, so that an older cost is never settled after a newer one.
-        let true_cost = self.true_cost.lock();
-        let Some(cost) = true_cost.map(|cost| cost.min(MAX_DEBT)) else { return };
-        let unused = Check { is_unused: true, ..self.check.clone() };
+        let tokens = &mut *self.taken.tokens.lock();
+        let Some(cost) = tokens.true_cost.filter(|_| !tokens.is_refunded) else { return };
+        let (bucket, unused) =
+            (&self.check.bucket, Check { is_unused: true, ..self.check.clone() });
+        let more = cost.saturating_sub(tokens.in_the_bucket);
         // What can no longer go back stays taken, and so is not charged again if the cost rises.
         let is_too_late = now >= self.opened + self.outcome.refundable_for(&unused);
-        let cost = if is_too_late { cost.max(self.taken.get().min(self.check.cost)) } else { cost };
-        let Some(taken) = self.taken.replace(cost) else { return };
-        let bucket = &self.check.bucket;
+        let less = if is_too_late { 0 } else { tokens.returnable.saturating_sub(cost) };
+        tokens.in_the_bucket = tokens.in_the_bucket + more - less;
+        tokens.returnable = (tokens.returnable + more - less).min(self.check.cost);
         if let Some(usage) = &self.usage {
             let of = (self.client.bucket(&bucket.name), &self.check);
-            usage.recount(backend, of, &self.outcome, cost as i64 - taken as i64, now);
+            usage.recount(backend, of, &self.outcome, more as i64 - less as i64, now);
         }
-        let returnable = taken.min(self.check.cost);
-        if cost > taken {
-            backend.charge(self.client, bucket, cost - taken, Urgency::Now, now);
-        } else if cost < returnable {
-            let unused = Check { cost: returnable - cost, ..unused };
-            backend.refund(self.client, &unused, &self.outcome, now);
+        if more > 0 {
+            backend.charge(self.client, bucket, more, Urgency::Now, now);
+        } else if less > 0 {
+            backend.refund(self.client, &Check { cost: less, ..unused }, &self.outcome, now);
         }
+    }
+
+    /// What it has taken beyond its cost so far, until it is first settled.
+    fn unspent(&self) -> u64 {
+        let tokens = self.taken.tokens.lock();
+        let is_open = tokens.in_the_bucket == self.check.cost && !tokens.is_refunded;
+        if is_open { self.check.cost.saturating_sub(tokens.true_cost.unwrap_or(0)) } else { 0 }
     }
 }
 
@@ -115,12 +130,7 @@ impl OpenEstimates {
     pub(crate) fn unspent(&self, id: BucketId) -> u64 {
         let open: Vec<_> =
             self.0.lock().range((id, 0)..=(id, usize::MAX)).map(|(_, it)| it.clone()).collect();
-        let unspent =
-            |it: &Arc<Estimate>| it.check.cost.saturating_sub(it.true_cost.lock().unwrap_or(0));
-        open.iter()
-            .filter(|it| it.taken.get() == it.check.cost)
-            .map(unspent)
-            .fold(0, u64::saturating_add)
+        open.iter().map(|estimate| estimate.unspent()).fold(0, u64::saturating_add)
     }
 
     /// Settles each as it stands. They stay open.

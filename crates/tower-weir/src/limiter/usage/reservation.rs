@@ -68,12 +68,14 @@ impl Limiter {
                 taken: taken.clone(),
                 usage: check.terms.is_some().then(|| self.core.shares.usage.clone()),
                 opened: self.core.clock.now(),
-                true_cost: None.into(),
             })
         });
-        let is_wanted = estimate.is_some() && self.core.recorder.on_settlement.is_some();
-        let bill =
-            decision.bill.clone().or_else(|| is_wanted.then(|| open_bill(&self.core, decision)));
+        let for_the_hook = || {
+            let taken =
+                &estimate.as_ref().filter(|_| self.core.recorder.on_settlement.is_some())?.taken;
+            Some(taken.bill.get_or_init(|| open_bill(&self.core, decision)).clone())
+        };
+        let bill = decision.bill.clone().or_else(for_the_hook);
         let (quota, call) = (decision.bucket().quota, decision.parts().0.call().copied());
         Reservation { core: self.core.clone(), estimate, bill, quota, call }
     }
@@ -105,9 +107,7 @@ impl Reservation {
     }
 
     fn set(&self, cost: Cost) {
-        self.estimate
-            .iter()
-            .for_each(|estimate| *estimate.true_cost.lock() = Some(cost.used.count()));
+        self.estimate.iter().for_each(|estimate| estimate.taken.set_cost(cost.used.count()));
         self.bill.iter().for_each(|bill| bill.set(cost));
     }
 }
