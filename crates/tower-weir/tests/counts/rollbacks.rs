@@ -1,5 +1,6 @@
 //! The fleet remembers: live instances bring a Redis that went back in time up to date.
 
+use tokio::time::sleep;
 use tower_weir::{Limiter, Quota};
 use weir_testkit::{Deployment, eventually, on_each_deployment};
 
@@ -10,7 +11,9 @@ on_each_deployment!(
     finished_requests_hold_no_places_and_a_running_one_keeps_its_own,
     use_between_the_rollback_and_the_restore_is_kept_on_top,
     a_count_that_started_from_another_anchors_is_not_doubled,
+    a_restored_settlement_does_not_lower_a_later_figure_of_the_vendors,
     a_block_comes_back_after_each_rollback_to_one_snapshot,
+    a_block_that_was_replaced_does_not_come_back_for_part_of_the_fleet,
     a_settlement_down_a_reset_and_a_cleared_ban_outlive_a_rollback,
     a_settlement_down_a_reset_and_a_cleared_ban_outlive_an_empty_restart,
 );
@@ -107,6 +110,48 @@ async fn a_block_comes_back_after_each_rollback_to_one_snapshot(mut redis: Deplo
         let newcomer = instance(&redis).await;
         assert_comes_to(true, async || newcomer.check(&late, 0).await.is_blocked()).await;
     }
+}
+
+async fn a_restored_settlement_does_not_lower_a_later_figure_of_the_vendors(mut redis: Deployment) {
+    let (links, vendor) = (redis.links(), month("vendor", 10_000));
+    let knowing = ready(patient(links.url())).await;
+    let estimate = take(&knowing, &vendor, 1_000).await;
+    let snapshot = redis.snapshot();
+    settle(&knowing, &estimate, 10);
+    knowing.flush(PATIENT).await.unwrap();
+    sever(&links, &knowing).await;
+
+    redis.restart_from(&snapshot);
+    let newcomer = instance(&redis).await;
+    newcomer.lower_remaining(&vendor, 8_800, ms(0));
+    newcomer.flush(PATIENT).await.unwrap();
+    mend(&links, &knowing).await;
+    spend(&knowing, &vendor, 5).await;
+    assert_comes_to(1_205, async || used(&newcomer, &vendor).await).await;
+}
+
+async fn a_block_that_was_replaced_does_not_come_back_for_part_of_the_fleet(redis: Deployment) {
+    let (current, ada) = (instance(&redis).await, month("ada", 9));
+    current.block(&ada, DAY).await.unwrap();
+    let outdated = instance(&redis).await;
+    redis.run("FLUSHALL");
+    let operator = instance(&redis).await;
+    operator.block(&month("bob", 9), HOUR).await.unwrap();
+    operator.set_override(&month("ada", 20), ms(2_000)).await.unwrap();
+    current.refresh_rules().await.unwrap();
+
+    sleep(ms(2_500)).await;
+    // A write clears away what has ended.
+    operator.block(&month("carol", 9), HOUR).await.unwrap();
+    outdated.refresh_rules().await.unwrap();
+    let is_blocked = async || {
+        let mut by_any = false;
+        for limiter in [&current, &outdated] {
+            by_any |= limiter.check(&ada, 0).await.is_blocked();
+        }
+        by_any
+    };
+    assert_comes_to(false, is_blocked).await;
 }
 
 /// One instance last saw the counts high and the ban in force, and another saw them lowered.

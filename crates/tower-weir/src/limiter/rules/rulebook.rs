@@ -179,7 +179,17 @@ impl Rulebook {
         // A late reply would lengthen the rules, so a guess that it allows is kept.
         let (least, most) = (Skew::between(time, received), Skew::between(time, asked));
         copy.skew = Some(copy.skew.map_or(least, |skew| skew.clamp(least, most.max(least))));
-        rules.into_iter().for_each(|rule| self.add(&mut copy, rule));
+        for rule in rules {
+            // Redis has gone back to an older rule, unless the newer one follows among these.
+            let kept = copy.rules.get_mut(&key(&rule.digest, &rule.limit));
+            if let Some(kept) =
+                kept.filter(|it| rule.written < it.rule.written && it.rule.written < time)
+            {
+                kept.is_in_redis = false;
+                copy.has_lost_rules |= !copy.mark.is_empty();
+            }
+            self.add(&mut copy, rule);
+        }
     }
 
     fn add(&self, copy: &mut LocalCopy, mut rule: Rule) {
