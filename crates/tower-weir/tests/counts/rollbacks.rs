@@ -133,7 +133,9 @@ async fn a_restored_settlement_does_not_lower_a_later_figure_of_the_vendors(mut 
 async fn a_block_that_was_replaced_does_not_come_back_for_part_of_the_fleet(redis: Deployment) {
     let (current, ada) = (instance(&redis).await, month("ada", 9));
     current.block(&ada, DAY).await.unwrap();
-    let outdated = instance(&redis).await;
+    let links = redis.links();
+    let outdated = ready(patient(links.url())).await;
+    sever(&links, &outdated).await;
     redis.run("FLUSHALL");
     let operator = instance(&redis).await;
     operator.block(&month("bob", 9), HOUR).await.unwrap();
@@ -143,6 +145,7 @@ async fn a_block_that_was_replaced_does_not_come_back_for_part_of_the_fleet(redi
     sleep(ms(2_500)).await;
     // A write clears away what has ended.
     operator.block(&month("carol", 9), HOUR).await.unwrap();
+    mend(&links, &outdated).await;
     outdated.refresh_rules().await.unwrap();
     let is_blocked = async || {
         let mut by_any = false;

@@ -38,7 +38,7 @@ pub(super) struct Pending {
     unsent_since: Timestamp,
     /// The fallback has denied a request for it.
     has_denied: bool,
-    /// It was made before Redis had told its clock, and has not been sent since that is known.
+    /// It was made before Redis had told its clock, and has not been sent yet.
     is_undated: bool,
     /// When the queue has it due. `NEVER` if it is not queued.
     pub(super) due: Timestamp,
@@ -283,7 +283,7 @@ impl Pending {
         }
         self.writes_in_flight = self.writes_in_flight.saturating_add(1);
         self.unsent_since = time.ours + Micros(1);
-        self.is_undated &= !knows_clock;
+        self.is_undated = false;
         let client = Some(id.client(&self.name));
         Some(Group { digest: self.digest, client, entries, numbers: Some(numbers.into()) })
     }
