@@ -20,21 +20,20 @@ const BLIND_DEADLINE: Micros = Micros::DAY;
 #[derive(Debug)]
 pub(super) struct Entry {
     pub(super) change: Change,
-    pub(super) state: State,
+    /// Boxed, since few of a large outbox's changes are on their way, or waited for, at once.
+    progress: Option<Box<Progress>>,
+}
+
+#[derive(Debug, Default)]
+struct Progress {
+    /// `None` if it has certainly not run, so that it may still grow, shrink or lapse.
+    sent: Option<Sent>,
     /// Whoever waits for this entry to go.
-    pub(super) watchers: Option<watch::Sender<()>>,
+    watchers: Option<watch::Sender<()>>,
 }
 
 #[derive(Debug)]
-pub(super) enum State {
-    /// It has certainly not run, so it may still grow, shrink or lapse.
-    Unsent,
-    /// Boxed, since few of a large outbox's changes are on their way at once.
-    Sent(Box<Sent>),
-}
-
-#[derive(Debug)]
-pub(super) struct Sent {
+struct Sent {
     number: u64,
     /// When its first try left, and its deadline. Both are on Redis's clock.
     left: Timestamp,
@@ -44,6 +43,29 @@ pub(super) struct Sent {
 }
 
 impl Entry {
+    pub(super) fn new(change: Change) -> Self {
+        Self { change, progress: None }
+    }
+
+    /// Another change in place of this unsent one, for whoever waits for it.
+    pub(super) fn replaced_by(self, change: Change) -> Self {
+        Self { change, ..self }
+    }
+
+    /// Is closed once the entry has gone.
+    pub(super) fn watch(&mut self) -> watch::Receiver<()> {
+        self.progress.get_or_insert_default().watchers.get_or_insert_default().subscribe()
+    }
+
+    #[inline]
+    fn sent(&self) -> Option<&Sent> {
+        self.progress.as_ref()?.sent.as_ref()
+    }
+
+    fn sent_mut(&mut self) -> Option<&mut Sent> {
+        self.progress.as_mut()?.sent.as_mut()
+    }
+
     /// Notes that a write carries it. Gives the number and the deadline, which it gets on its first try.
     pub(super) fn add_a_try(
         &mut self,
@@ -51,13 +73,14 @@ impl Entry {
         knows_clock: bool,
         next_number: impl FnOnce() -> u64,
     ) -> (u64, Timestamp) {
-        if let State::Sent(sent) = &mut self.state {
+        if let Some(sent) = self.sent_mut() {
             sent.tries = sent.tries.saturating_add(1);
             return (sent.number, sent.deadline);
         }
         let (number, deadline) = (next_number(), self.new_deadline(time, knows_clock));
         let left = if knows_clock { time.theirs() } else { Timestamp(0) };
-        self.state = State::Sent(Box::new(Sent { number, left, deadline, tries: 1 }));
+        self.progress.get_or_insert_default().sent =
+            Some(Sent { number, left, deadline, tries: 1 });
         (number, deadline)
     }
 
@@ -73,7 +96,7 @@ impl Entry {
 
     /// `None` while it is unsent.
     pub(super) fn number(&self) -> Option<u64> {
-        if let State::Sent(sent) = &self.state { Some(sent.number) } else { None }
+        self.sent().map(|sent| sent.number)
     }
 
     /// Its own among the answers to a write, if that carried it.
@@ -89,13 +112,13 @@ impl Entry {
     /// Whether this `answer` shows that it ran after the bucket's last reset: just now, or by an
     /// earlier try that left after the reset.
     pub(super) fn has_followed_the_reset(&self, answer: &Answer) -> bool {
-        let (State::Sent(sent), Some(marks)) = (&self.state, &answer.marks) else { return false };
+        let (Some(sent), Some(marks)) = (self.sent(), &answer.marks) else { return false };
         answer.admitted > 0 || (!answer.is_past_deadline && sent.left >= marks.reset_at)
     }
 
     #[inline]
     pub(super) fn is_unsent(&self) -> bool {
-        matches!(self.state, State::Unsent)
+        self.sent().is_none()
     }
 
     /// One that is on its way is kept until that write has ended.
@@ -106,9 +129,11 @@ impl Entry {
 
     /// Notes that one write which carried it has not run it.
     pub(super) fn take_back_a_try(&mut self) {
-        match &mut self.state {
-            State::Sent(sent) if sent.tries > 1 => sent.tries -= 1,
-            _ => self.state = State::Unsent,
+        let Some(progress) = &mut self.progress else { return };
+        match &mut progress.sent {
+            Some(sent) if sent.tries > 1 => sent.tries -= 1,
+            _ if progress.watchers.is_some() => progress.sent = None,
+            _ => self.progress = None,
         }
     }
 }

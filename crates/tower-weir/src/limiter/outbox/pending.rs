@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{
     change::{Change, Kind},
-    entry::{Entry, State},
+    entry::Entry,
     refund::Refund,
     spent::{Cause, Spent},
 };
@@ -27,6 +27,9 @@ const MERGED_FROM: usize = 8;
 const MOST_CHANGES: usize = 256;
 /// A link that keeps failing is sent no more at once.
 const MOST_A_WRITE: usize = 32;
+/// Before Redis has told its clock, no tokens have reached it. So any early time will do.
+const UNDATED: Timestamp = Timestamp(0);
+
 /// Times are on the process's clock, but for deadlines.
 #[derive(Debug)]
 pub(super) struct Pending {
@@ -34,12 +37,11 @@ pub(super) struct Pending {
     name: Name,
     pub(super) entries: SmallVec<[Entry; 1]>,
     writes_in_flight: u8,
-    /// All tokens that were spent before this time have been in a write.
+    /// All tokens that were spent before this time have been in a write. It is `UNDATED` until the
+    /// first write, if Redis had not told its clock.
     unsent_since: Timestamp,
     /// The fallback has denied a request for it.
     has_denied: bool,
-    /// It was made before Redis had told its clock, and has not been sent yet.
-    is_undated: bool,
     /// When the queue has it due. `NEVER` if it is not queued.
     pub(super) due: Timestamp,
     /// Redis's clock, when the entries last changed.
@@ -54,19 +56,9 @@ impl Pending {
 
     pub(super) fn new(digest: Digest, name: Name, now: Timestamp, knows_clock: bool) -> Self {
         let (entries, writes_in_flight, has_denied) = Default::default();
-        let (unsent_since, due, skew) = (now, Timestamp::NEVER, Skew(0));
-        let is_undated = !knows_clock;
-        Self {
-            digest,
-            name,
-            entries,
-            writes_in_flight,
-            unsent_since,
-            has_denied,
-            is_undated,
-            due,
-            skew,
-        }
+        let unsent_since = if knows_clock { now } else { UNDATED };
+        let (due, skew) = (Timestamp::NEVER, Skew(0));
+        Self { digest, name, entries, writes_in_flight, unsent_since, has_denied, due, skew }
     }
 
     pub(super) fn digest(&self) -> &Digest {
@@ -91,12 +83,12 @@ impl Pending {
     /// Adds a change that is not of spent tokens.
     pub(super) fn push(&mut self, mut change: Change, time: Time) {
         self.forget_lapsed(time);
-        let mut watchers = None;
+        let mut absorbed = None;
         if self.entries.len() >= MERGED_FROM {
             // Moved to the end, it still follows the tokens that it gives back.
             let is_absorbed = |entry: &Entry| entry.is_unsent() && change.absorb(&entry.change);
-            let absorbed = self.entries.iter().rposition(is_absorbed);
-            watchers = absorbed.and_then(|index| self.entries.remove(index).watchers);
+            let index = self.entries.iter().rposition(is_absorbed);
+            absorbed = index.map(|index| self.entries.remove(index));
         }
         let index = match change.kind {
             _ if !change.goes_first() => self.entries.len(),
@@ -104,7 +96,11 @@ impl Pending {
             Kind::Restore(_) => self.changes().take_while(|change| change.goes_first()).count(),
             _ => 0,
         };
-        self.insert(index, Entry { change, state: State::Unsent, watchers });
+        let entry = match absorbed {
+            Some(absorbed) => absorbed.replaced_by(change),
+            None => Entry::new(change),
+        };
+        self.insert(index, entry);
     }
 
     /// Adds spent `tokens`, at their price, to a bucket that was last `seen` at this level.
@@ -130,8 +126,7 @@ impl Pending {
         };
         let from_the_end = self.entries.iter().rev().take_while(keeps_the_order).position(is_alike);
         let Some(index) = from_the_end.map(|behind| self.entries.len() - 1 - behind) else {
-            // Before the clock was known there were no earlier ones, so any early time will do.
-            let first_at = if self.is_undated { Timestamp(0) } else { time.theirs() };
+            let first_at = if self.unsent_since == UNDATED { UNDATED } else { time.theirs() };
             let level = |is_priced| self.level(seen, quota, is_priced, time);
             let mut spent = Spent::new(
                 (cause, share, quota),
@@ -144,7 +139,7 @@ impl Pending {
             }
             spent.add(tokens, quota, time);
             let change = Change { quota: *quota, kind: Kind::Spent(spent) };
-            self.insert(self.entries.len(), Entry { change, state: State::Unsent, watchers: None });
+            self.insert(self.entries.len(), Entry::new(change));
             return tokens;
         };
         self.change_spent(index, |spent, quota| {
@@ -157,7 +152,7 @@ impl Pending {
     /// The same for an overdraft, whose tokens mostly join the last change.
     #[inline]
     pub(super) fn overdraw(&mut self, quota: &Quota, tokens: u64, seen: Level, time: Time) -> u64 {
-        if let Some(Entry { change, state: State::Unsent, .. }) = self.entries.last_mut()
+        if let Some(Entry { change, .. }) = self.entries.last_mut().filter(|it| it.is_unsent())
             && let Kind::Spent(spent) = &mut change.kind
             && (spent.cause, change.quota) == (Cause::Overdraft, *quota)
         {
@@ -233,7 +228,7 @@ impl Pending {
 
     /// Is closed once all the changes so far are acknowledged, or have lapsed.
     pub(super) fn watch(&mut self) -> Option<watch::Receiver<()>> {
-        Some(self.entries.last_mut()?.watchers.get_or_insert_default().subscribe())
+        self.entries.last_mut().map(Entry::watch)
     }
 }
 
@@ -283,7 +278,6 @@ impl Pending {
         }
         self.writes_in_flight = self.writes_in_flight.saturating_add(1);
         self.unsent_since = time.ours + Micros(1);
-        self.is_undated = false;
         let client = Some(id.client(&self.name));
         Some(Group { digest: self.digest, client, entries, numbers: Some(numbers.into()) })
     }

@@ -7,7 +7,7 @@ use std::{mem, sync::Once};
 
 use super::{
     change::{Change, Kind, UsageChange},
-    entry::{Entry, State},
+    entry::Entry,
     pending::Pending,
     queue::Urgency,
     table::Outbox,
@@ -148,11 +148,7 @@ impl Pending {
                     additions: vec![addition],
                     on_alert: on_alert.cloned(),
                 }));
-                self.entries.push(Entry {
-                    change: Change { quota: LASTING, kind },
-                    state: State::Unsent,
-                    watchers: None,
-                });
+                self.entries.push(Entry::new(Change { quota: LASTING, kind }));
             }
         }
     }
