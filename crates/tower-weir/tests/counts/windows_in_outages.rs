@@ -11,6 +11,7 @@ use crate::support::*;
 on_each_deployment!(
     a_refund_does_not_lower_the_next_window,
     neither_a_charge_nor_a_take_at_a_shares_price_raises_it,
+    nor_does_a_settlement_or_a_long_row_of_changes_bring_that_price_along,
 );
 
 const WINDOW: Duration = Duration::from_secs(8);
@@ -68,4 +69,23 @@ async fn neither_a_charge_nor_a_take_at_a_shares_price_raises_it(redis: Deployme
     for (client, expected) in [(charged, 0), (in_debt, 300), (twice, 400)] {
         assert_eq!(used(&observer, &client).await, expected);
     }
+}
+
+async fn nor_does_a_settlement_or_a_long_row_of_changes_bring_that_price_along(redis: Deployment) {
+    let (links, limiter, observer) = cut_off(&redis).await;
+    let [settled, busy] = ["settled", "busy"].map(|it| windowed(it, Fallback::Split));
+    spend(&limiter, &settled, 400).await;
+    limiter.charge(&busy, 600).await;
+    // Each quota makes a change of its own.
+    for tokens in 1_001..1_010 {
+        let raised = bucket("busy", Quota::new(tokens, WINDOW).windowed());
+        limiter.charge(&raised.fallback(Fallback::Split), 10).await;
+    }
+
+    next_window(&observer).await;
+    settle(&limiter, &take(&limiter, &settled, 400).await, 300);
+    limiter.charge(&busy, 20).await;
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!((used(&observer, &settled).await, used(&observer, &busy).await), (300, 20));
 }

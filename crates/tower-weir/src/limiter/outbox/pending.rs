@@ -117,10 +117,7 @@ impl Pending {
         let keeps_the_order = |entry: &&Entry| is_long || entry.change.spent().is_some();
         let is_alike = |entry: &Entry| {
             entry.is_unsent()
-                && entry.change.spent().is_some_and(|spent| {
-                    (spent.cause, spent.share) == (cause, share)
-                        && (is_long || !spent.is_of_an_earlier_window(quota, time))
-                })
+                && entry.change.spent().is_some_and(|it| (it.cause, it.share) == (cause, share))
                 && (entry.change.quota == *quota
                     || (is_long && entry.change.quota.shares_count_with(quota)))
         };

@@ -37,7 +37,8 @@ pub(super) struct Spent {
     /// refunds must not come off others. Redis keeps them as a count's excess.
     excess: u64,
     ahead: u64,
-    /// The same at no share's price.
+    /// `tokens` and `ahead` at no share's price, if they are [overpriced](Self::is_overpriced).
+    real_tokens: u64,
     really_ahead: u64,
     /// Of whichever token comes back next.
     credit: u64,
@@ -64,6 +65,7 @@ impl Spent {
             tokens: 0,
             excess: 0,
             ahead,
+            real_tokens: 0,
             really_ahead: ahead,
             credit,
             at,
@@ -71,12 +73,7 @@ impl Spent {
         }
     }
 
-    /// Whether more tokens must not join these, since the real ones could then not be told from their price.
-    pub(super) fn is_of_an_earlier_window(&self, quota: &Quota, time: Time) -> bool {
-        let then = time.skew.to_theirs(self.at);
-        self.is_overpriced(quota) && then < time.theirs() && quota.turns(then, time.theirs()) > 0
-    }
-
+    /// Whether their price may outlast a window that the real ones do not.
     fn is_overpriced(&self, quota: &Quota) -> bool {
         self.share > 1 && quota.is_windowed()
     }
@@ -101,13 +98,22 @@ impl Spent {
             _ => *self = self.refilled(quota, time),
         }
         self.tokens = self.tokens.saturating_add(tokens).min(MAX_DEBT);
+        if self.is_overpriced(quota) {
+            let real = self.real_tokens.saturating_add(tokens.div_ceil(self.share.into()));
+            self.real_tokens = real.min(self.tokens);
+        }
     }
 
     /// Strikes off up to `tokens`, and says how many.
     pub(super) fn remove(&mut self, tokens: u64, quota: &Quota, time: Time) -> u64 {
         self.add(0, quota, time);
         let of_the_excess = tokens.min(self.excess);
-        let of_the_level = (tokens - of_the_excess).min(self.tokens);
+        let mut of_the_level = (tokens - of_the_excess).min(self.tokens);
+        if self.is_overpriced(quota) {
+            let real = (of_the_level / u64::from(self.share)).min(self.real_tokens);
+            self.real_tokens -= real;
+            of_the_level = real * u64::from(self.share);
+        }
         self.excess -= of_the_excess;
         self.tokens -= of_the_level;
         of_the_excess + of_the_level
@@ -151,8 +157,7 @@ impl Spent {
     /// The real tokens. Those of the fallback make no debt.
     fn unpriced(&self) -> Self {
         let cause = if self.cause == Cause::Fallback { Cause::Unlimited } else { self.cause };
-        let tokens = self.tokens.div_ceil(self.share.into());
-        Self { cause, share: 1, tokens, ahead: self.really_ahead, ..*self }
+        Self { cause, share: 1, tokens: self.real_tokens, ahead: self.really_ahead, ..*self }
     }
 
     /// From when nothing is left, on the process's clock.
@@ -183,11 +188,14 @@ impl Spent {
         let cut_off = self.tokens.saturating_sub(before.used.saturating_sub(self.ahead));
         // No refund outlasts its window.
         let excess = if quota.is_windowed() { 0 } else { (self.excess + cut_off).min(MAX_DEBT) };
+        let real = self.is_overpriced(quota).then(|| self.unpriced().refilled(quota, time));
+        let (real_tokens, really_ahead) = real.map_or((0, 0), |real| (real.tokens, real.ahead));
         Self {
             tokens: after.used - ahead,
             excess: excess.saturating_sub(refill),
             ahead,
-            really_ahead: self.really_ahead.saturating_sub(refill),
+            real_tokens,
+            really_ahead,
             credit,
             at,
             ..*self
