@@ -20,7 +20,7 @@ use super::{
         decision::{Decision, DecisionList},
         driver::Admission,
         input::{Check, Checks},
-        shortcut,
+        lone,
         verdict::Verdict,
     },
     core::Core,
@@ -79,7 +79,7 @@ impl Limiter {
     /// ```
     pub async fn check(&self, bucket: &Bucket, cost: u64) -> Decision {
         let renamed = self.core.renamed(bucket);
-        shortcut::check(&self.core, renamed.as_ref().unwrap_or(bucket), cost.min(MAX_DEBT)).await
+        lone::check(&self.core, renamed.as_ref().unwrap_or(bucket), cost.min(MAX_DEBT)).await
     }
 
     /// Takes from every bucket, or from none. They all go in one round trip, and so must

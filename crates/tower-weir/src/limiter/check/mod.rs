@@ -1,6 +1,6 @@
 //! A request's checks go in, and its decisions come out. A denied request takes from none.
 //!
-//! A lone check may be `plain`, take the `shortcut`, or join a `shared_call`. Otherwise each `input` becomes an
+//! A `lone` check may be `plain`, take the `shortcut`, or join a `shared_call`. Otherwise each `input` becomes an
 //! `attempt`. `screening` denies what no store needs to be asked about. The rest are sorted into
 //! `groups`, one for each identity, which leave for Redis together in a `round`, unless they are
 //! decided `without_redis`. Each then has an `outcome`. At the `finish` a denied request gives back
@@ -16,6 +16,7 @@ pub(super) mod driver;
 pub(super) mod finish;
 pub(super) mod groups;
 pub(super) mod input;
+pub(super) mod lone;
 pub(super) mod outcome;
 pub(super) mod placing;
 pub(super) mod plain;

@@ -1,14 +1,11 @@
 //! Deciding a lone check with no working state.
 //!
 //! Most requests have one plain check. In memory, in a flood, on overdraft or in a shared call, making
-//! an [`Admission`] and dropping it would be a good part of its time. So would moving a [`Check`] from
+//! an admission and dropping it would be a good part of its time. So would moving a [`Check`] from
 //! step to step, so the steps borrow its bucket.
 
-use std::sync::Arc;
-
 use super::{
-    decision::{Decision, DecisionList},
-    driver::Admission,
+    decision::Decision,
     input::Check,
     outcome::{Outcome, Status},
     recording::record,
@@ -39,7 +36,7 @@ pub(super) fn way_of(core: &Core, check: &Check) -> Way {
 
 /// For a check that is no more than a bucket and a cost.
 #[inline(always)]
-fn way(core: &Core, bucket: &Bucket, cost: u64) -> Way {
+pub(super) fn way(core: &Core, bucket: &Bucket, cost: u64) -> Way {
     let (Bucket { name, quota, .. }, now) = (bucket, core.clock.now());
     if quota.never_fits(cost)
         || quota.is_concurrent()
@@ -72,30 +69,6 @@ fn way(core: &Core, bucket: &Bucket, cost: u64) -> Way {
     }
 }
 
-/// All of [`Limiter::check`](crate::Limiter::check).
-#[inline(always)]
-pub(crate) async fn check(core: &Arc<Core>, bucket: &Bucket, cost: u64) -> Decision {
-    let check = || Check::new(bucket.clone(), cost);
-    let way = match way(core, bucket, cost) {
-        Way::Decided(client, outcome, now) => {
-            return decision(core, client, check(), outcome, || now);
-        }
-        Way::Joined(client, caller) => {
-            let mut joined = Joined { core, bucket, cost, client, caller: Some(caller) };
-            if let Some(outcome) = joined.outcome().await {
-                return decision(core, client, check(), outcome, || core.clock.now());
-            }
-            joined.caller.take().map_or(Way::Screen, |caller| Way::Joined(client, caller))
-        }
-        way => way,
-    };
-    let (mut admission, mut decisions) = (Admission::new(core), DecisionList::new());
-    if !admission.take_up(check(), way, &mut decisions) {
-        admission.finish(&mut decisions).await;
-    }
-    decisions.swap_remove(0)
-}
-
 #[inline(always)]
 pub(super) fn decision(
     core: &Core,
@@ -107,35 +80,4 @@ pub(super) fn decision(
     let mut decision = Decision::new(check, outcome);
     record(core, client, &mut decision, now);
     decision
-}
-
-/// A check that waits in a shared call. If it is dropped there, an admission puts the count right.
-struct Joined<'a> {
-    core: &'a Arc<Core>,
-    bucket: &'a Bucket,
-    cost: u64,
-    client: ClientId,
-    /// `None` once it has left the call.
-    caller: Option<Caller>,
-}
-
-impl Joined<'_> {
-    /// Leaves the call, if Redis answers it in time.
-    #[inline]
-    async fn outcome(&mut self) -> Option<Outcome> {
-        let (level, admitted) = self.caller.as_ref()?.answer().await?;
-        self.caller = None;
-        Some(Outcome::of_take(Source::Redis, level, admitted))
-    }
-}
-
-impl Drop for Joined<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(caller) = self.caller.take() {
-            let (check, way) =
-                (Check::new(self.bucket.clone(), self.cost), Way::Joined(self.client, caller));
-            Admission::new(self.core).take_up(check, way, &mut DecisionList::new());
-        }
-    }
 }
