@@ -19,6 +19,8 @@ on_each_deployment!(
     a_settlement_that_finds_others_use_in_place_of_its_own_counts_once,
     so_does_one_that_follows_it_to_the_lost_count,
     a_vendors_figure_and_a_restored_count_do_not_add_up,
+    a_lost_reset_spares_a_vendors_figure_that_came_after_it,
+    and_later_use_that_another_anchors_count_started_from,
     that_use_counts_once_after_a_rollback_to_before_or_after_it,
     an_instance_that_may_not_write_rules_keeps_its_copy_and_says_so,
     a_settlement_that_is_the_first_to_find_its_count_lost_still_counts,
@@ -281,4 +283,45 @@ async fn a_vendors_figure_and_a_restored_count_do_not_add_up(mut redis: Deployme
     mend(&links, &knowing).await;
     let both = async || (used(&newcomer, &vendors[0]).await, used(&newcomer, &vendors[1]).await);
     assert_comes_to((905, 900), both).await;
+}
+
+async fn a_lost_reset_spares_a_vendors_figure_that_came_after_it(mut redis: Deployment) {
+    let ([links, other_links], vendor) = ([redis.links(), redis.links()], month("ada", 1_000));
+    let (stale, knowing) =
+        (ready(patient(links.url())).await, ready(patient(other_links.url())).await);
+    let yearly = bucket("ada", Quota::new(1_000, 300 * DAY));
+    spend(&stale, &vendor, 900).await;
+    knowing.reset(&yearly).await.unwrap();
+    spend(&knowing, &yearly, 7).await;
+    sever(&links, &stale).await;
+    sever(&other_links, &knowing).await;
+
+    redis.restart();
+    let newcomer = instance(&redis).await;
+    newcomer.lower_remaining(&vendor, 95, Duration::ZERO);
+    newcomer.flush(PATIENT).await.unwrap();
+    mend(&links, &stale).await;
+    spend(&stale, &vendor, 0).await;
+    stale.flush(PATIENT).await.unwrap();
+    mend(&other_links, &knowing).await;
+    assert_comes_to(7, async || used(&newcomer, &yearly).await).await;
+    assert_eq!(used(&newcomer, &vendor).await, 905);
+}
+
+async fn and_later_use_that_another_anchors_count_started_from(mut redis: Deployment) {
+    let (links, ada) = (redis.links(), month("ada", 1_000));
+    let anchored = bucket("ada", ada.quota().anchor(2026, 1, 15));
+    let knowing = ready(patient(links.url())).await;
+    spend(&knowing, &ada, 50).await;
+    knowing.reset(&ada).await.unwrap();
+    spend(&knowing, &ada, 7).await;
+    sever(&links, &knowing).await;
+
+    redis.restart();
+    let newcomer = instance(&redis).await;
+    spend(&newcomer, &ada, 300).await;
+    assert_eq!(take(&newcomer, &anchored, 1).await.used(), 301);
+    mend(&links, &knowing).await;
+    assert_comes_to(307, async || used(&newcomer, &ada).await).await;
+    assert_eq!(used(&newcomer, &anchored).await, 301);
 }

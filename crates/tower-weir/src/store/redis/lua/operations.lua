@@ -31,7 +31,7 @@ local function new_count(bucket, op)
   local alike = count_alike(bucket, op)
   if alike and alike.used > count.used then
     count.used, count.rate, count.awaits_import = alike.used, max(alike.rate, op.rate), alike.awaits_import
-    note_start(count, op)
+    note_inherited(count, alike, op)
   end
   return count, is_imported, is_foreign
 end

@@ -24,12 +24,25 @@ local function add_gap(count, letter, from, to, used, credit, excess)
   return gap
 end
 
--- For a new count that does not start from zero. If it is made again after a loss, the state that is
+-- For a new count that starts from format 1. If it is made again after a loss, the state that is
 -- restored has those tokens in it.
 local function note_start(count, op)
   if not is_long_lived(count, op) then return end
   count.gaps = nil
   add_gap(count, 'B', 0, count.made, count.used, count.credit)
+end
+
+-- For one that starts from the count `alike`, whose history it goes on with.
+local function note_inherited(count, alike, op)
+  if not is_long_lived(count, op) then return end
+  count.gaps = {}
+  for index, gap in ipairs(alike.gaps or {}) do
+    count.gaps[index] = {}
+    for field, value in pairs(gap) do count.gaps[index][field] = value end
+    count.gaps[index].excess = 0
+  end
+  if not (count.gaps[1] and count.gaps[1].letter == 'B') then add_gap(count, 'B', 0, alike.made, 0, 0) end
+  add_gap(count, 'G', alike.at, count.made, count.used, count.credit)
 end
 
 -- For tokens that someone else's total has added. That has counted what Redis may have lost, so the
@@ -91,7 +104,10 @@ local function gap_around(count, written, excess)
   for _, gap in ipairs(gaps) do
     if gap.from < written and written < gap.to then return gap end
   end
-  if count.written == 0 then return add_gap(count, 'B', 0, max(count.made, written + 1), count.used, 0, excess) end
+  if count.written == 0 then
+    count.gaps = nil
+    return add_gap(count, 'B', 0, max(count.made, written + 1), count.used, 0, excess)
+  end
   if written < count.made then
     return not (gaps[1] and gaps[1].letter == 'B') and add_gap(count, 'B', 0, count.made, 0, 0)
   end
@@ -127,7 +143,8 @@ local function restore_reset(bucket, reset_at)
     if count.at < reset_at then table.remove(bucket.counts, index) end
     for _, gap in ipairs(count.gaps or {}) do
       if gap.from < reset_at and reset_at < gap.to then
-        add(count, min(gap.refunded - gap.used, 0) + add_excess(count, -gap.excess), 0, 2 ^ 53)
+        local less = beside_totals(count, gap, min(gap.refunded - gap.used, 0))
+        add(count, less + add_excess(count, -gap.excess), 0, 2 ^ 53)
         gap.from, gap.used, gap.credit, gap.excess, gap.refunded = reset_at, 0, 0, 0, 0
       end
     end
