@@ -27,6 +27,7 @@ async fn a_request_that_could_be_read_in_two_ways_is_refused_and_costs_nothing()
         ("host: a:b", 400),
         ("host: [::1]:x]", 400),
         ("host: [::1]:80:80", 400),
+        ("host: [::1:80", 400),
         ("host: user@a", 400),
         ("transfer-encoding: gzip, chunked", 501),
         ("transfer-encoding: gzip\r\ntransfer-encoding: chunked", 501),

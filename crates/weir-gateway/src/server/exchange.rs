@@ -89,7 +89,8 @@ fn refusal(target: &Uri, headers: &HeaderMap) -> Option<(StatusCode, &'static st
 
 /// Whether it has more than a name, and a port of digits.
 fn is_malformed(host: &[u8]) -> bool {
-    let after_address = host.iter().skip_while(|byte| host[0] == b'[' && **byte != b']');
+    let has_address = host.starts_with(b"[") && host.contains(&b']');
+    let after_address = host.iter().skip_while(|byte| has_address && **byte != b']');
     let mut port = after_address.skip_while(|byte| **byte != b':').skip(1);
     host.iter().any(|byte| b" \t/\\?#@".contains(byte)) || !port.all(u8::is_ascii_digit)
 }
