@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Source,
     bucket::{Action, Level, MAX_DEBT, Micros, Op, Skew, Time, Timestamp},
-    store::{BucketKey, ClientId, MemoryStore},
+    store::{BucketId, BucketKey, ClientId, MemoryStore},
     telemetry::redis_span,
 };
 
@@ -42,6 +42,11 @@ impl Backend {
     /// The store's clock against the process's.
     pub(crate) fn skew(&self) -> Skew {
         self.redis().map_or(Skew::default(), |redis| redis.cache().skew())
+    }
+
+    /// The same for the primary of one bucket.
+    fn skew_of(&self, id: BucketId) -> Skew {
+        self.redis().map_or(Skew::default(), |redis| redis.cache().skew_of(id))
     }
 
     /// What `check` would find, as far as this process knows.
@@ -78,6 +83,18 @@ impl Backend {
         (Level { kept: tokens.saturating_mul(share.into()).min(MAX_DEBT), ..level }, share)
     }
 
+    /// Whether it is too late for a [`refund`](Self::refund).
+    pub(crate) fn has_lapsed(
+        &self,
+        client: ClientId,
+        check: &Check,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) -> bool {
+        let skew = self.skew_of(client.bucket(&check.bucket.name));
+        skew.to_theirs(now) >= outcome.dated(skew).level.at + outcome.refundable_for(check)
+    }
+
     /// Gives back the tokens that a check took with this `outcome`.
     pub(crate) fn refund(
         &self,
@@ -92,8 +109,7 @@ impl Backend {
             Source::Fallback => Some(Cause::Fallback),
             _ => None,
         };
-        let id = client.bucket(&check.bucket.name);
-        let skew = self.redis().map_or(Skew::default(), |redis| redis.cache().skew_of(id));
+        let skew = self.skew_of(client.bucket(&check.bucket.name));
         let refund = outcome.dated(skew).refund_in_store(check);
         self.change(client, &check.bucket, &refund, now, |redis, key| {
             let refund = match outcome.source {
@@ -144,10 +160,7 @@ impl Backend {
         let time = Time { ours: now, skew: self.skew() };
         let op = total.op(time);
         self.change(client, bucket, &op, now, |redis, key| {
-            // So most calls need no write.
-            if redis.outbox().least_used(key.id, &bucket.quota, now) < op.cost {
-                redis.outbox().push(key, total, now);
-            }
+            redis.outbox().raise_to(key, total, now)
         });
     }
 

@@ -1,14 +1,19 @@
 //! A request's cost may be set many times and in several places, and counts once.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use tower_weir::Limiter;
+use tokio::time::sleep;
+use tower_weir::{Limiter, Quota};
 
 use crate::support::*;
 
 on_each_store!(
     a_cost_that_falls_and_rises_again_is_charged_once,
     two_reservations_of_one_request_settle_at_the_last_cost,
+    what_was_too_late_to_go_back_is_not_charged_again,
 );
 
 async fn a_cost_that_falls_and_rises_again_is_charged_once(limiter: Limiter) {
@@ -29,6 +34,17 @@ async fn two_reservations_of_one_request_settle_at_the_last_cost(limiter: Limite
     second.set_cost(300);
     drop((second, first));
     assert_eq!(used(&limiter, &ada).await, 300);
+}
+
+async fn what_was_too_late_to_go_back_is_not_charged_again(limiter: Limiter) {
+    let ada = bucket("ada", Quota::new(1_000, Duration::from_secs(2)).windowed());
+    let estimate = take(&limiter, &ada, 500).await;
+    sleep(estimate.reset_after() + ms(100)).await;
+    for cost in [100, 300] {
+        settle(&limiter, &estimate, cost);
+    }
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&limiter, &ada).await, 0);
 }
 
 #[tokio::test]

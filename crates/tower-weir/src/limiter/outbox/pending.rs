@@ -103,6 +103,13 @@ impl Pending {
         self.insert(index, entry);
     }
 
+    /// Adds a vendor's `total`, if it is above what Redis is sure to have: `least`, and these changes.
+    pub(super) fn raise_to(&mut self, total: Change, least: Level, time: Time) {
+        if self.level(least, &total.quota, false, time).used < total.op(time).cost {
+            self.push(total, time);
+        }
+    }
+
     /// Adds spent `tokens`, at their price, to a bucket that was last `seen` at this level.
     /// Gives how many of that cause are now unsent.
     pub(super) fn spend(
@@ -440,5 +447,15 @@ mod tests {
             write.iter().fold(Level::full(MIDNIGHT), |level, (_, op)| op.applied(level, 1)).used,
             4_000
         );
+    }
+
+    #[test]
+    fn a_lower_total_takes_the_place_of_no_higher_one() {
+        let (quota, least) = (Quota::per_month(1_000), Level::full(MIDNIGHT));
+        let mut pending = having_spent(Cause::Overdraft, 1, quota, 0, 1);
+        for used in (600..620).chain([900, 700]) {
+            pending.raise_to(Change::total(quota, used, MIDNIGHT), least, at(0));
+        }
+        assert_eq!(pending.level(least, &quota, false, at(0)).used, 900);
     }
 }

@@ -100,14 +100,24 @@ impl Outbox {
         self.buckets.read(id, with_changes).unwrap_or_else(|| self.cache.level(id, quota, now).0)
     }
 
-    /// What Redis is sure to have once the changes are there. Others may have lowered an old answer.
-    pub(crate) fn least_used(&self, id: BucketId, quota: &Quota, now: Timestamp) -> u64 {
-        let least = |pending: Option<&Pending>| {
-            let (seen, skew) = self.cache.level(id, quota, now);
-            let seen = if self.cache.is_fresh(id, now) { seen } else { Level::full(seen.at) };
-            pending.map_or(seen, |it| it.level(seen, quota, false, Time { ours: now, skew })).used
+    /// Adds a vendor's `total`, unless Redis is sure to have as much once the changes are there.
+    pub(crate) fn raise_to(&self, key: &BucketKey, total: Change, now: Timestamp) {
+        let (id, quota) = (key.id, total.quota);
+        // Others may have lowered an old answer.
+        let least =
+            |seen: Level| if self.cache.is_fresh(id, now) { seen } else { Level::full(seen.at) };
+        let is_higher = |pending: Option<&Pending>| {
+            let (seen, skew) = self.cache.level(id, &quota, now);
+            let (least, time) = (least(seen), Time { ours: now, skew });
+            pending.map_or(least, |it| it.level(least, &quota, false, time)).used
+                < total.op(time).cost
         };
-        self.buckets.read(id, |pending| least(Some(pending))).unwrap_or_else(|| least(None))
+        // Most are not, and must not hurry the bucket's other changes.
+        if self.buckets.read(id, |it| is_higher(Some(it))).unwrap_or_else(|| is_higher(None)) {
+            self.edit(key, &quota, Urgency::Now, now, |pending, seen, time| {
+                pending.raise_to(total, least(seen), time);
+            });
+        }
     }
 
     pub(crate) fn push(&self, key: &BucketKey, change: Change, now: Timestamp) {

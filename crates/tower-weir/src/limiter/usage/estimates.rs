@@ -70,8 +70,6 @@ pub(crate) struct Estimate {
     pub(crate) taken: Arc<Taken>,
     /// If its check shares its bucket.
     pub(crate) usage: Option<Arc<Usage>>,
-    /// On the process's clock.
-    pub(crate) opened: Timestamp,
 }
 
 impl Estimate {
@@ -84,7 +82,7 @@ impl Estimate {
             (&self.check.bucket, Check { is_unused: true, ..self.check.clone() });
         let more = cost.saturating_sub(tokens.in_the_bucket);
         // What can no longer go back stays taken, and so is not charged again if the cost rises.
-        let is_too_late = now >= self.opened + self.outcome.refundable_for(&unused);
+        let is_too_late = backend.has_lapsed(self.client, &unused, &self.outcome, now);
         let less = if is_too_late { 0 } else { tokens.returnable.saturating_sub(cost) };
         tokens.in_the_bucket = tokens.in_the_bucket + more - less;
         tokens.returnable = (tokens.returnable + more - less).min(self.check.cost);

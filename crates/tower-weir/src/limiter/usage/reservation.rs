@@ -67,7 +67,6 @@ impl Limiter {
                 outcome: *outcome,
                 taken: taken.clone(),
                 usage: check.terms.is_some().then(|| self.core.shares.usage.clone()),
-                opened: self.core.clock.now(),
             })
         });
         let for_the_hook = || {
