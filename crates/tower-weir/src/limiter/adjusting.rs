@@ -14,7 +14,7 @@ use super::{
     rules::refresh,
     usage::settlement::Settlement,
 };
-use crate::bucket::{Level, MAX_DEBT, MAX_PERIOD, Micros};
+use crate::bucket::{Level, MAX_DEBT, MAX_PERIOD, Micros, Timestamp};
 
 /// # Changing a count afterwards
 impl Limiter {
@@ -32,16 +32,34 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn charge(&self, bucket: &Bucket, cost: u64) {
+        let (core, came_at) = (&self.core, self.core.clock.now());
+        // An override may name another count. If the call is dropped meanwhile, the old rules do.
+        let charge = scopeguard::guard((), |()| self.charge_now(bucket, cost));
+        if self.tend_rules(came_at)
+            && let Some(redis) = core.backend.redis()
+        {
+            let _ =
+                redis.wait("rules", core.records.rulebook.freshness().until_trusted(came_at)).await;
+        }
+        drop(charge);
+        let bucket = &core.identified(bucket);
+        core.backend.settle("charge", core.client(bucket), bucket).await;
+    }
+
+    fn charge_now(&self, bucket: &Bucket, cost: u64) {
         let (core, now) = (&self.core, self.core.clock.now());
         let bucket = &core.overridden(bucket);
         core.records.instances.note_use(bucket.fallback, now);
-        refresh::tend(&core.records.rulebook, core.backend.redis(), now);
         core.backend.charge(core.client(bucket), bucket, cost, Urgency::Now, now);
         if bucket.tracking.is_some() {
             let charge = Settlement::new(bucket, &core.keys, cost.min(MAX_DEBT), 0);
             drop(core.recorder.open(charge, core.recorder.time(), 0));
         }
-        core.backend.settle("charge", core.client(bucket), bucket).await;
+    }
+
+    /// See [`refresh::tend`].
+    fn tend_rules(&self, now: Timestamp) -> bool {
+        refresh::tend(&self.core.records.rulebook, self.core.backend.redis(), now)
     }
 
     /// Gives a decision's tokens back, without waiting.
@@ -85,6 +103,7 @@ impl Limiter {
     /// ```
     pub fn give_back(&self, bucket: &Bucket, tokens: u64) {
         let (core, now) = (&self.core, self.core.clock.now());
+        self.tend_rules(now);
         let check = Check { is_unused: true, ..Check::new(core.overridden(bucket), tokens) };
         if tokens == 0 || !check.bucket.has_tokens() {
             return;
@@ -115,6 +134,7 @@ impl Limiter {
     /// ```
     pub fn lower_remaining(&self, bucket: &Bucket, remaining: u64, age: Duration) {
         let (core, now) = (&self.core, self.core.clock.now());
+        self.tend_rules(now);
         let bucket = &core.overridden(bucket);
         core.backend.lower(core.client(bucket), bucket, remaining, now - Micros::of(age), now);
     }
