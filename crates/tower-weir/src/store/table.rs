@@ -4,7 +4,7 @@
 //! whole: nothing that still matters is forgotten while there is room anywhere.
 
 use std::{
-    iter::successors,
+    iter::{once, successors},
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
@@ -227,10 +227,11 @@ impl<R: Record> Table<R> {
     }
 }
 
-/// It doubles, in steps that end just above the shard's `part` of the table. Smaller steps would
-/// leave more holes in the heap than they save.
+/// It doubles while it is small, and then goes at once to just above the shard's `part` of the table.
+/// Each step leaves a hole in the heap, while room that is never used costs no memory.
 fn next_capacity(capacity: usize, part: usize) -> usize {
-    let steps = successors(Some(part.saturating_add(part / EVICTED_PART)), |step| Some(step / 2));
+    let last = part.saturating_add(part / EVICTED_PART);
+    let steps = once(last).chain(successors(Some(last / 8), |step| Some(step / 2)));
     steps.take_while(|step| *step > capacity).last().unwrap_or(capacity + capacity / 4 + 1)
 }
 

@@ -60,9 +60,11 @@ impl Flusher {
             self.send(redis, &some, Occasion::Backlog);
         }
         self.send(redis, &queue.take_due(self.room().min(BATCH), now), Occasion::Due);
+        if self.backlog.is_empty() {
+            self.backlog.shrink_to_fit();
+        }
         if self.batches.is_empty() && self.backlog.is_empty() {
-            (self.fastest, self.backlog) =
-                (self.fastest.filter(|_| !redis.outbox().is_empty()), Vec::new());
+            self.fastest = self.fastest.filter(|_| !redis.outbox().is_empty());
             return queue.next_due();
         }
         self.next_tick = now + TICK;
