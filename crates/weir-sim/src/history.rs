@@ -96,8 +96,8 @@ pub(crate) struct Operation {
     pub(crate) during: Span,
     pub(crate) process: usize,
     pub(crate) key: Key,
-    /// The quota that its process went by.
-    pub(crate) terms: Terms,
+    /// The quota that its process went by when it began, and when it ended.
+    pub(crate) terms: [Terms; 2],
     pub(crate) action: Action,
     pub(crate) error: Option<String>,
 }
@@ -176,7 +176,10 @@ impl fmt::Display for Request {
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { during: Span { from, to }, process, key, terms, action, error } = self;
-        write!(f, "{from}..{to} process {process}: {action:?} on {key} {terms}")?;
+        write!(f, "{from}..{to} process {process}: {action:?} on {key} {}", terms[0])?;
+        if terms[1] != terms[0] {
+            write!(f, ", then {}", terms[1])?;
+        }
         error.iter().try_for_each(|error| write!(f, " failed: {error}"))
     }
 }

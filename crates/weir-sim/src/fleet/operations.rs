@@ -27,7 +27,8 @@ impl Fleet {
         let began = self.watch.now();
         let own_terms = configured(self.scenario.limit(key.0), process, began);
         let bucket = self.buckets.get(key, own_terms);
-        let terms = self.overriding(&limiter, key, bucket).unwrap_or(own_terms);
+        let known_terms = || self.overriding(&limiter, key, bucket).unwrap_or(own_terms);
+        let terms_before = known_terms();
         let result = match action {
             Action::Override(terms, length) => {
                 limiter.set_override(self.buckets.get(key, terms), duration(length)).await.map(drop)
@@ -44,7 +45,7 @@ impl Fleet {
                 Ok(())
             }
         };
-        let during = Span::new(began, self.watch.now());
+        let (during, terms) = (Span::new(began, self.watch.now()), [terms_before, known_terms()]);
         let error = result.err().map(|error| error.to_string());
         let operation = Operation { during, process: process.number, key, terms, action, error };
         self.history.borrow_mut().operations.push(operation);

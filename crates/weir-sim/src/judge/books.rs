@@ -77,11 +77,14 @@ impl<'a> Books<'a> {
             books.add_request(request);
         }
         for operation in run.history.operations.iter().filter(|operation| operation.key == key) {
+            let is_own = operation.terms.map(|terms| terms.schedule == schedule);
             match operation.action {
                 Action::Reset => books.resets.push(operation),
-                Action::Charge(tokens) if operation.terms.schedule == schedule => {
+                Action::Charge(tokens) if is_own.contains(&true) => {
                     let entry = books.written_later(operation.process, operation.during);
-                    books.entries.push(Entry { tokens, ..entry });
+                    // It waits for stale rules, so those that came meanwhile may have named its count.
+                    let kind = if is_own.contains(&false) { Kind::Unknown } else { Kind::Charge };
+                    books.entries.push(Entry { kind, tokens, ..entry });
                 }
                 _ => {}
             }

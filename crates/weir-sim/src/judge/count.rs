@@ -92,8 +92,9 @@ fn inherited(books: &Books<'_>, view: View<'_>) -> u64 {
     let taken = books.entries.iter().filter(|entry| entry.kind != Kind::Held).map(|one| one.made);
     let decided = books.decisions().map(|(request, _)| request.during);
     let operations = books.run.history.operations.iter();
-    let operated =
-        operations.filter(|one| one.terms.schedule == books.schedule).map(|one| one.during);
+    let operated = operations
+        .filter(|one| one.terms.iter().any(|terms| terms.schedule == books.schedule))
+        .map(|one| one.during);
     let first =
         taken.chain(decided).chain(operated).fold(view.during.from, |at, one| at.min(one.from));
     least_since(&other, View { during: Span::new(first, view.during.to), ..view }, 0, (None, None))
