@@ -1,7 +1,9 @@
-//! Each thread's copy of the bucket that it last denied.
+//! Finding a denial that is known here, mostly without a lock.
+//!
+//! Few buckets are being denied at any time, so a small table tells which cannot be.
 //!
 //! In a flood all cores read one bucket and none changes it. Passing its lock between
-//! them would take half the time, so each keeps a copy until the table is edited.
+//! them would take half the time, so each thread keeps a copy until the cache is edited.
 //! The denial is kept with it for a moment, since working it out again takes an eighth.
 
 use std::{
@@ -24,6 +26,7 @@ type Original = (u64, BucketId, u64);
 
 /// How far ahead a denial is worked out.
 const AHEAD: Micros = Micros::MILLISECOND;
+const SLOTS: usize = 1_024;
 
 thread_local!(static LAST: RefCell<Option<Copied>> = const { RefCell::new(None) });
 
@@ -69,15 +72,26 @@ impl Copied {
 /// One cache's way to the copies.
 pub(super) struct Denials {
     cache: u64,
+    /// From this time on, no bucket that hashes to the slot has a denial that is trusted.
+    trusted_until: Box<[AtomicU64; SLOTS]>,
 }
 
 impl Denials {
     pub(super) fn new() -> Self {
         static CACHES: AtomicU64 = AtomicU64::new(0);
-        Self { cache: CACHES.fetch_add(1, Relaxed) }
+        let trusted_until = Box::new([const { AtomicU64::new(0) }; SLOTS]);
+        Self { cache: CACHES.fetch_add(1, Relaxed), trusted_until }
     }
 
-    /// The forecast for a bucket that Redis is denying. For any other, `MayFit`.
+    /// For a bucket that has just had an answer.
+    #[inline]
+    pub(super) fn note_answer(&self, id: BucketId, seen: &LastSeen) {
+        if seen.is_denying() {
+            self.trusted_until[id.bits() % SLOTS].fetch_max(seen.trusted_until().0, Relaxed);
+        }
+    }
+
+    /// The forecast for a bucket that Redis has lately denied. For any other, `MayFit`.
     #[inline]
     pub(super) fn forecast(
         &self,
@@ -86,6 +100,9 @@ impl Denials {
         op: &Op,
         now: Timestamp,
     ) -> Forecast {
+        if now.0 >= self.trusted_until[id.bits() % SLOTS].load(Relaxed) {
+            return Forecast::MayFit;
+        }
         // Read first, so that an edit in between makes the copy look too old, never too new.
         let original = (self.cache, id, buckets.edition(id));
         LAST.with_borrow_mut(|last| {

@@ -78,6 +78,11 @@ impl LastSeen {
         self.is_contested
     }
 
+    /// From then on the answer is not [fresh](Self::is_fresh), even while it is being renewed.
+    pub(super) fn trusted_until(&self) -> Timestamp {
+        self.count.map_or(Timestamp(0), |count| self.skew.to_ours(count.at()) + TRUSTED)
+    }
+
     pub(super) fn is_fresh(&self, now: Timestamp) -> bool {
         let Some(count) = &self.count else { return false };
         let received_at = self.skew.to_ours(count.at());
@@ -110,6 +115,7 @@ impl LastSeen {
     }
 
     /// What `op` would find of `count`, behind the takes in flight.
+    #[inline]
     pub(super) fn behind_in_flight(&self, count: Option<&Count>, op: &Op, now: Timestamp) -> Level {
         let their_now = self.skew.to_theirs(now);
         // Where there are floors, the takes in flight may be denied and leave room for this one.

@@ -168,8 +168,11 @@ impl Cache {
             self.note_clock(answer.level.at, received);
         }
         let era = self.era(received.connection);
-        let findings =
-            self.edit(id, received.at, |bucket| bucket.note_answer(entry, answer, received, era));
+        let findings = self.edit(id, received.at, |bucket| {
+            let findings = bucket.note_answer(entry, answer, received, era);
+            self.denials.note_answer(id, &bucket.seen);
+            findings
+        });
         if findings.is_lost {
             self.note_loss(received.at);
         }

@@ -176,7 +176,7 @@ impl Change {
                 level.plus(tokens, credit, quota)
             }
             Kind::Spent(spent) => {
-                level.with_used(level.used.saturating_add(spent.op(&self.quota, time).cost))
+                level.with_used(level.used.saturating_add(spent.owed(&self.quota, time)))
             }
             Kind::Refund(refund) => {
                 let Op { action, cost, .. } = refund.op();

@@ -131,8 +131,13 @@ impl Spent {
         (now.tokens, if now.ahead == 0 && now.tokens > 0 { now.credit } else { 0 })
     }
 
-    /// What tells Redis of them.
+    /// The tokens that Redis is to be told of.
     #[inline]
+    pub(super) fn owed(&self, quota: &Quota, time: Time) -> u64 {
+        if self.cause == Cause::Overdraft { self.tokens } else { self.op(quota, time).cost }
+    }
+
+    /// What tells Redis of them.
     pub(super) fn op(&self, quota: &Quota, time: Time) -> Op {
         if self.cause == Cause::Overdraft {
             return Op::new(*quota, Action::Charge, self.tokens);

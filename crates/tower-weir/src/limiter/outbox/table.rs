@@ -74,7 +74,7 @@ impl Outbox {
     /// The spent tokens that Redis has not acknowledged, over all buckets.
     pub(crate) fn tokens(&self, now: Timestamp) -> u64 {
         let time = Time { ours: now, skew: self.cache.skew() };
-        let spent = |change: &Change| change.spent().map_or(0, |_| change.op(time).cost);
+        let spent = |change: &Change| change.spent().map_or(0, |it| it.owed(&change.quota, time));
         if self.is_empty() {
             0
         } else {
