@@ -50,6 +50,7 @@ impl<C: Call> Node<C> {
         [Reach::Up, Reach::Slow, Reach::Down][usize::from(self.reach.load(Relaxed))]
     }
 
+    /// Only for the router, which sums up all nodes.
     pub(super) fn set_reach(&self, reach: Reach) {
         self.reach.store(reach as u8, Relaxed);
     }

@@ -3,7 +3,10 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
     time::Duration,
 };
@@ -23,7 +26,7 @@ use super::{
 use crate::{
     StoreError,
     error::Fault,
-    store::{Clock, HealthBoard, SLOTS},
+    store::{Clock, HealthBoard, Reach, SLOTS},
     telemetry,
 };
 
@@ -52,11 +55,14 @@ pub(super) struct Router<C: Call> {
     /// The first attempt to find the routes has ended.
     looked: watch::Sender<bool>,
     stopped: AtomicBool,
+    /// Every slot has a primary, and each is up. It outlives the run, and is written under `rerouting`.
+    is_all_up: Arc<AtomicBool>,
 }
 
 impl<C: Call> Router<C> {
     pub(super) fn new(
         settings: Arc<Settings>,
+        is_all_up: Arc<AtomicBool>,
         start_worker: impl Fn(Arc<Self>, Arc<Node<C>>) + Send + Sync + 'static,
     ) -> Self {
         Self {
@@ -68,13 +74,15 @@ impl<C: Call> Router<C> {
             refresh: Notify::new(),
             looked: watch::Sender::new(false),
             stopped: AtomicBool::new(false),
+            is_all_up,
         }
     }
 
     /// Ends the workers. They first send what is queued, such as last refunds.
     pub(super) fn stop(&self) {
         let rerouting = self.rerouting.lock();
-        self.stopped.store(true, Relaxed);
+        self.note_routes(&Routes::single());
+        self.stopped.store(true, Release);
         drop(rerouting);
         let old = self.routes.swap(Arc::new(Routes::single()));
         old.nodes.iter().for_each(|node| node.close());
@@ -82,7 +90,7 @@ impl<C: Call> Router<C> {
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.stopped.load(Relaxed)
+        self.stopped.load(Acquire)
     }
 
     pub(super) fn routes(&self) -> Guard<Arc<Routes<C>>> {
@@ -139,6 +147,19 @@ impl<C: Call> Router<C> {
 
     pub(super) async fn refresh_requested(&self) {
         self.refresh.notified().await;
+    }
+
+    pub(super) fn set_reach(&self, node: &Node<C>, reach: Reach) {
+        let _alone = self.rerouting.lock();
+        node.set_reach(reach);
+        self.note_routes(&self.routes());
+    }
+
+    /// Once this run has stopped, the flag is the next one's.
+    fn note_routes(&self, routes: &Routes<C>) {
+        if !self.is_stopped() {
+            self.is_all_up.store(routes.are_all_up(), Relaxed);
+        }
     }
 
     pub(super) fn report(&self, node: &Node<C>, state: Result<(), StoreError>) {
@@ -246,6 +267,7 @@ impl<C: Call> Router<C> {
             running.cloned().unwrap_or_else(|| Arc::new(Node::new(address.clone())))
         }));
         self.routes.store(new.clone());
+        self.note_routes(&new);
         self.publish(&new);
         let has =
             |routes: &Routes<C>, node| routes.nodes.iter().any(|known| Arc::ptr_eq(known, node));

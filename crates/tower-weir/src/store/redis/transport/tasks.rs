@@ -1,6 +1,12 @@
 //! The way in: starting the tasks when they are needed, and handing calls to them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use arc_swap::{ArcSwapOption, Guard};
 use futures_util::{FutureExt, future::BoxFuture};
@@ -33,6 +39,8 @@ pub(crate) struct Transport<P: Protocol> {
     settings: Arc<Settings>,
     protocol: Arc<P>,
     running: ArcSwapOption<Tasks<P::Call>>,
+    /// Spares a check the look at the routes, which is a seventh of one that does not wait for Redis.
+    is_all_up: Arc<AtomicBool>,
     /// Held to start the tasks, or to stop them for good.
     life: Mutex<Life>,
 }
@@ -58,6 +66,7 @@ impl<P: Protocol> Transport<P> {
             settings: Arc::new(settings),
             protocol: Arc::new(protocol),
             running: ArcSwapOption::empty(),
+            is_all_up: Arc::default(),
             life: Mutex::new(Life::Usable(0)),
         }
     }
@@ -88,6 +97,11 @@ impl<P: Protocol> Transport<P> {
 
     #[inline]
     pub(crate) fn reach(&self, slot: impl FnOnce() -> Slot) -> Reach {
+        if self.is_all_up.load(Relaxed) { Reach::Up } else { self.reach_by_routes(slot) }
+    }
+
+    #[cold]
+    fn reach_by_routes(&self, slot: impl FnOnce() -> Slot) -> Reach {
         let running = self.running.load();
         let Some(tasks) = live(&running) else {
             return if self.is_stopped() { Reach::Down } else { Reach::Up };
@@ -187,9 +201,13 @@ impl<P: Protocol> Transport<P> {
             .map_err(|_| StoreError::new(Fault::Other, "Redis needs a tokio runtime"))?;
         *starts += 1;
         let (protocol, spawner) = (self.protocol.clone(), runtime.clone());
-        let router = Arc::new(Router::new(self.settings.clone(), move |router, node| {
-            spawner.spawn(Worker::new(protocol.clone(), router, node).run());
-        }));
+        let router = Arc::new(Router::new(
+            self.settings.clone(),
+            self.is_all_up.clone(),
+            move |router, node| {
+                spawner.spawn(Worker::new(protocol.clone(), router, node).run());
+            },
+        ));
         let supervisor = Supervisor::new(router.clone());
         let beating = router.clone();
         let background = runtime.spawn(async move {

@@ -179,7 +179,7 @@ impl<P: Protocol> Worker<P> {
 
     fn note_answer(&mut self) {
         if self.breaker.is_open() && self.is_only_late {
-            self.node.set_reach(Reach::Slow);
+            self.router.set_reach(&self.node, Reach::Slow);
         }
         if !self.is_announced && self.node.reach() != Reach::Down {
             self.is_announced = true;
@@ -293,7 +293,7 @@ impl<P: Protocol> Worker<P> {
         }
         self.link = Link::Down;
         if self.breaker.is_open() {
-            self.node.set_reach(Reach::Down);
+            self.router.set_reach(&self.node, Reach::Down);
             self.refuse_unsent(error, |_| true);
         }
         self.note_break();
@@ -327,7 +327,7 @@ impl<P: Protocol> Worker<P> {
         self.is_only_late = error.fault == Fault::Timeout && matches!(self.link, Link::Up(_));
         let is_slow = self.is_only_late && self.node.reach() == Reach::Slow;
         if !is_slow {
-            self.node.set_reach(Reach::Down);
+            self.router.set_reach(&self.node, Reach::Down);
             self.is_announced = false;
         }
         if !self.is_only_late && !was_open {
@@ -352,7 +352,7 @@ impl<P: Protocol> Worker<P> {
 
     fn recover(&mut self, now: Instant) {
         self.breaker.probe_passed(now);
-        self.node.set_reach(Reach::Up);
+        self.router.set_reach(&self.node, Reach::Up);
         self.router.report(&self.node, Ok(()));
     }
 }
