@@ -1,6 +1,6 @@
 //! What a fallback decides in one window is no part of the next, whatever it cost that instance.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use tower_weir::{Bucket, Fallback, Limiter, Quota};
@@ -12,6 +12,7 @@ on_each_deployment!(
     a_refund_does_not_lower_the_next_window,
     neither_a_charge_nor_a_take_at_a_shares_price_raises_it,
     nor_does_a_settlement_or_a_long_row_of_changes_bring_that_price_along,
+    a_count_that_is_restored_in_a_later_window_brings_only_what_that_carries_over,
 );
 
 const WINDOW: Duration = Duration::from_secs(8);
@@ -88,4 +89,32 @@ async fn nor_does_a_settlement_or_a_long_row_of_changes_bring_that_price_along(r
     mend(&links, &limiter).await;
     limiter.flush(PATIENT).await.unwrap();
     assert_eq!((used(&observer, &settled).await, used(&observer, &busy).await), (300, 20));
+}
+
+async fn a_count_that_is_restored_in_a_later_window_brings_only_what_that_carries_over(
+    mut redis: Deployment,
+) {
+    // It takes over an hour to refill, so instances remember it.
+    let saving = |burst| {
+        bucket("ada", Quota::new(10, WINDOW).windowed().burst(burst)).fallback(Fallback::Allow)
+    };
+    let (links, limiter, _) = cut_off(&redis).await;
+    let first_window = Instant::now();
+    for _ in 0..2 {
+        spend(&limiter, &saving(10_000), 6_000).await;
+    }
+    mend(&links, &limiter).await;
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&limiter, &saving(10_000)).await, 10_000);
+    sever(&links, &limiter).await;
+    redis.restart();
+
+    let newcomer = instance(&redis).await;
+    next_window(&newcomer).await;
+    let turns = first_window.elapsed().div_duration_f64(WINDOW).round() as u64;
+    spend(&newcomer, &saving(20_000), 700).await;
+    mend(&links, &limiter).await;
+    drop(limiter.check(&saving(10_000), 0).await);
+    limiter.flush(PATIENT).await.unwrap();
+    assert_eq!(used(&newcomer, &saving(20_000)).await, 10_000 - 10 * turns + 700);
 }
