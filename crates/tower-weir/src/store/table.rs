@@ -260,12 +260,8 @@ impl<R: Record> Locked<'_, R> {
         change: impl FnOnce(&mut R) -> T,
     ) -> Option<T> {
         let record = self.records.get_mut(id)?;
-        let result = change(record);
-        let expires = record.expires();
-        if expires <= self.now {
-            self.records.remove(id);
-        }
-        self.note_expiry(expires);
+        let (result, expires) = (change(record), record.expires());
+        self.keep_until(id, expires);
         Some(result)
     }
 
@@ -277,28 +273,25 @@ impl<R: Record> Locked<'_, R> {
         blank: impl FnOnce() -> R,
         change: impl FnOnce(&mut R) -> T,
     ) -> T {
-        let (result, expires);
         if let Some(record) = self.records.get_mut(id) {
-            result = change(record);
-            expires = record.expires();
-            if expires <= self.now {
-                self.records.remove(id);
-            }
-        } else {
-            let mut record = blank();
-            result = change(&mut record);
-            expires = record.expires();
-            if expires > self.now {
-                self.records.add(id, record);
-            }
+            let (result, expires) = (change(record), record.expires());
+            self.keep_until(id, expires);
+            return result;
         }
-        self.note_expiry(expires);
+        let mut record = blank();
+        let (result, expires) = (change(&mut record), record.expires());
+        if expires > self.now {
+            self.records.add(id, record);
+            self.keep_until(id, expires);
+        }
         result
     }
 
     #[inline]
-    fn note_expiry(&self, expires: Timestamp) {
-        if expires > self.now && expires.0 < self.first_expiry.load(Relaxed) {
+    fn keep_until(&mut self, id: BucketId, expires: Timestamp) {
+        if expires <= self.now {
+            self.records.remove(id);
+        } else if expires.0 < self.first_expiry.load(Relaxed) {
             self.first_expiry.store(expires.0, Relaxed);
         }
     }
