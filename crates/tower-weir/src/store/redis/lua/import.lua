@@ -6,14 +6,12 @@
 -- The old key is not among KEYS, since a Cluster refuses a call of which only some keys exist
 -- while their slot migrates. It may then be on the other node, and is looked for again later.
 
-local OLD_FORMAT, OLD_LAYOUT, OLD_BYTES, OLD_PAUSE_MARK = 0xB1, '>BI7I6I6', 20, 2 ^ 55
--- The old script read the clock twice for an expiry, and the server may be held up in between.
-local EXPIRY_JITTER = 1e6
-
 local function old_key(op) return ARGV[op.index + 1] or op.key:sub(1, -3) end
 
 -- The old count as of now, with the rate at which it is zero when its key expires.
 local function old_count(op, used, fraction, at, expires, is_paused)
+  -- The old script read the clock twice for an expiry, and the server may be held up in between.
+  local EXPIRY_JITTER = 1e6
   local rate, period, windows = op.rate, op.period, op.windows
   local credit = windows and 0 or min(floor(fraction / 2 ^ 48 * period + 0.25), period - 1)
   local own_end = refilled_at(used, credit, at, rate, period, windows)
@@ -38,6 +36,7 @@ end
 -- Adds the old value to `count`. Gives whether that changed the bucket, and whether the old
 -- key held something else.
 local function import(bucket, count, op)
+  local OLD_FORMAT, OLD_LAYOUT, OLD_BYTES, OLD_PAUSE_MARK = 0xB1, '>BI7I6I6', 20, 2 ^ 55
   local key, marks = old_key(op), bucket.marks
   local found = IMPORTS and redis.pcall('MGET', key) or {}
   local value, was_awaited = found[1], count.awaits_import

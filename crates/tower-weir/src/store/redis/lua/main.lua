@@ -1,5 +1,5 @@
 return run
-end -- of `general`
+end)() end -- of `general`
 
 -- The usual entry is worked out here, in line, at a third of the cost: a take or a charge that fits,
 -- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the

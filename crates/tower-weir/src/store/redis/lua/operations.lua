@@ -1,12 +1,7 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
 local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE, RECOUNT = 0, 1, 3, 4, 5, 6, 7, 8, 10
-local ARGUMENTS = { [REPORT] = '<dddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RECOUNT] = '<d',
-  [RESTORE] = '<dddddddddddd' }
-local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
-local FOREIGN, HAS_MARKS, LATE, LATER_FORMAT, WAS_LOST, HAS_KEPT = 2, 4, 16, 32, 64, 128 -- notes in the reply
-local CAPPED, DENIED, TOTAL = 1, 2, 3 -- kinds of report
-local MOST_COUNTS = 4
+local FOREIGN, LATER_FORMAT = 2, 32 -- notes in the reply
 
 local function has(flags, flag) return flags % (2 * flag) >= flag end
 
@@ -82,6 +77,7 @@ end
 
 -- Puts a count first, where main.lua looks. Of too many, the one that ends soonest goes.
 local function put_count(bucket, count, op)
+  local MOST_COUNTS = 4
   local ends = refilled_at(count.used, count.credit, count.at, count.rate, op.period, op.windows)
   count.ends_ms, count.written = max(count.ends_ms, ceil_ms(ends)), count.at
   for index = #bucket.counts, 1, -1 do
@@ -173,6 +169,7 @@ end
 
 -- Gives whether the bucket has changed.
 local function apply(bucket, count, op, times, ...)
+  local CAPPED, DENIED, TOTAL = 1, 2, 3 -- kinds of report
   local action, used, credit, excess = op.action, count.used, count.credit, count.excess
   if action == TAKE then
     count.used = used + op.cost * times
@@ -200,6 +197,7 @@ local function apply(bucket, count, op, times, ...)
   elseif action == RECOUNT then
     if op.turn.record then op.turn.record(..., 0) end
   else
+    local restore_count, restore_marks = define_restore()
     local is_restored = restore_count(bucket, count, op, ...)
     if is_restored then put_count(bucket, count, op) end
     return restore_marks(bucket, select(7, ...)) or is_restored
@@ -236,6 +234,7 @@ local function save(bucket, key, is_there)
 end
 
 local function reply_for(bucket, count, note, times, kept)
+  local HAS_MARKS, HAS_KEPT = 4, 128 -- notes
   local marks = bucket.marks
   local written = max(count.written, marks and marks.reset_at or 0)
   local reply = pack('<BHddddddd', note + (marks and HAS_MARKS or 0) + (kept > 0 and HAS_KEPT or 0), times,
@@ -248,6 +247,8 @@ end
 -- Runs entry `index` and the rest of its group. Each take lowers `times` to what it has room
 -- for on the way down, and writes on the way back up.
 local function run(index, position, times)
+  local WINDOWED, CALENDAR, NUMBERED, REREAD, MORE, IN_TURN, PLACES = 1, 2, 4, 8, 16, 32, 128 -- an entry's flags
+  local LATE, WAS_LOST = 16, 64 -- notes
   local action, flags, asked, terms, rate, period, burst, cost, number, deadline
   action, flags, asked, terms, rate, period, burst, cost, position = unpack_from(ENTRY, input, position)
   local op = {
@@ -269,11 +270,10 @@ local function run(index, position, times)
     local reply, after = run_place(op, position)
     return reply, index, after
   end
-  local arguments = {}
-  if ARGUMENTS[action] then
-    arguments = { unpack_from(ARGUMENTS[action], input, position) }
-    position = table.remove(arguments)
-  end
+  local layout = (action == REFUND or action == PAUSE) and '<dd' or action == REPORT and '<dddd'
+    or action == RECOUNT and '<d' or action == RESTORE and '<dddddddddddd'
+  local arguments = layout and { unpack_from(layout, input, position) } or {}
+  position = table.remove(arguments) or position
 
   local value = values[index]
   if has(flags, REREAD) then value = call('MGET', op.key)[1] end

@@ -1,6 +1,6 @@
 -- Each recent writer's last number, by which a write is applied only once. The usage script has them too.
 
-local RECEIPT, RECEIPT_BYTES, MOST_RECEIPTS = '>c8I6I4', 18, 512
+local RECEIPT_BYTES = 18
 
 -- The last number of this writer that the bucket has applied, and where its receipt is.
 local function last_applied(bucket)
@@ -11,6 +11,7 @@ end
 
 -- Replaces this writer's receipt. Those that have run out go when a new writer comes.
 local function add_receipt(bucket, number, deadline)
+  local RECEIPT, MOST_RECEIPTS = '>c8I6I4', 512
   local receipts, ends_s = bucket.receipts, ceil(deadline / 1e6)
   local _, position = last_applied(bucket)
   if position then

@@ -10,11 +10,11 @@
 --
 -- A window's excess is part of its state, since a larger quota would find it. See `report`.
 
-local MOST_GAPS, GAP_KEPT_MS = 4, 600e3
-local RECONNECTED_WITHIN = 30e6
+local GAP_KEPT_MS = 600e3
 local MOST_LEAD, NO_TOTAL = 2 ^ 46, -2 ^ 47
 
 local function add_gap(count, letter, from, to, used, credit, excess)
+  local MOST_GAPS = 4
   local gaps = count.gaps or {}
   if #gaps >= MOST_GAPS then table.remove(gaps, gaps[1].letter == 'B' and 2 or 1) end
   local gap = { letter = letter, from = from, to = to, used = used, credit = credit, at = now }
@@ -54,26 +54,9 @@ local function note_total(count, op, tokens)
   for _, gap in ipairs(count.gaps) do gap.lead = min(max(gap.lead, 0) + tokens, MOST_LEAD) end
 end
 
--- What a restore that adds `tokens` changes, beside any total. They may be negative.
-local function beside_totals(count, gap, tokens)
-  local lead = gap.lead
-  for _, each in ipairs(count.gaps) do
-    if each.lead ~= NO_TOTAL then each.lead = max(min(each.lead - tokens, MOST_LEAD), -MOST_LEAD) end
-  end
-  return lead == NO_TOTAL and tokens or max(tokens - lead, 0) - max(-lead, 0)
-end
-
--- Adds `tokens`, which may be negative. Gives those that it could not take off, as a negative number:
--- a larger quota has moved them into the count.
-local function add_excess(count, tokens)
-  if tokens == 0 then return 0 end
-  local excess = min((count.excess or 0) + tokens, 2 ^ 47)
-  count.excess, count.excess_at = excess > 0 and excess or nil, now
-  return min(excess, 0)
-end
-
 -- For a write that found `used`, `credit` and `excess`. One gap serves all who reconnect after one break.
 local function note_possible_loss(count, op, used, credit, excess)
+  local RECONNECTED_WITHIN = 30e6
   if count.written == 0 or count.written >= connected or not is_long_lived(count, op) then return end
   local last = count.gaps and count.gaps[#count.gaps]
   if last and last.to > max(broke, now - RECONNECTED_WITHIN) then return end
@@ -96,6 +79,27 @@ local function set_back(count, op)
     gap.to, gap.kept_ms = gap.from, min(ceil_ms(count.at) + GAP_KEPT_MS, count.ends_ms)
   end
   count.at, count.made = now, min(count.made, now)
+end
+
+-- The rest is the body of one function, so that only a restore makes its closures.
+local function define_restore()
+
+-- What a restore that adds `tokens` changes, beside any total. They may be negative.
+local function beside_totals(count, gap, tokens)
+  local lead = gap.lead
+  for _, each in ipairs(count.gaps) do
+    if each.lead ~= NO_TOTAL then each.lead = max(min(each.lead - tokens, MOST_LEAD), -MOST_LEAD) end
+  end
+  return lead == NO_TOTAL and tokens or max(tokens - lead, 0) - max(-lead, 0)
+end
+
+-- Adds `tokens`, which may be negative. Gives those that it could not take off, as a negative number:
+-- a larger quota has moved them into the count.
+local function add_excess(count, tokens)
+  if tokens == 0 then return 0 end
+  local excess = min((count.excess or 0) + tokens, 2 ^ 47)
+  count.excess, count.excess_at = excess > 0 and excess or nil, now
+  return min(excess, 0)
 end
 
 -- The gap that a state written at this time was lost in, if it was lost.
@@ -170,4 +174,7 @@ local function restore_marks(bucket, paused_until, paused_at, cleared_at, reset_
   end
   return is_changed
 end
+
+return restore_count, restore_marks
+end -- of `define_restore`
 

@@ -57,4 +57,7 @@ local values = call('MGET', unpack(keys))
 local function general(call, pack, unpack_from, format, keys, input, values, ENTRY, now, now_ms, read_turn,
                        notes, UNIT, origin_ms, IMPORTS, is_asking, writer, connected, broke)
 local max, min, floor, ceil = math.max, math.min, math.floor, math.ceil
+-- A closure finds each local that it uses by a walk through all that are in use, but copies those
+-- of an outer function at once. For the same reason, a constant stands in the function that needs it.
+return (function()
 
