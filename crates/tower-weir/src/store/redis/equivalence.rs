@@ -189,7 +189,10 @@ fn they_agree_on_calendars_across_month_ends_leap_days_and_clock_changes() {
 /// Gives how many entries the script worked out in line: at the start of a run, and behind others.
 fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> u64) -> [usize; 2] {
     let server = Server::start();
-    let sha: String = server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{}", script::SOURCE)]);
+    let load = |source: &str| server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{source}")]);
+    let sha: String = load(script::SOURCE);
+    let never_in_line: String = load(&script::SOURCE.replace("action <= 1 and", "false and"));
+    assert_ne!(sha, never_in_line);
     let mut connection = server.connection().unwrap();
     let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, [0; 2]);
     for seed in 0..500 {
@@ -231,10 +234,17 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
                     group.iter().zip(found).map(|((_, op), level)| (*op, times, level, admitted)),
                 );
             }
-            let mut call = redis::cmd("EVALSHA");
             let input = input.finish(&script::Options::default());
-            call.arg(&sha).arg(keys.len()).arg(&keys).arg(input).arg(version).arg(now);
-            let reply: Vec<u8> = call.query(&mut connection).unwrap();
+            let mut run = |sha: &str| -> Vec<u8> {
+                let mut call = redis::cmd("EVALSHA");
+                call.arg(sha).arg(keys.len()).arg(&keys).arg(input).arg(version).arg(now);
+                call.query(&mut connection).unwrap()
+            };
+            let reply = run(&sha);
+            if expected.iter().all(|(.., admitted)| *admitted == 0) {
+                // Denials can be repeated, and say more than the level.
+                assert_eq!(run(&sha), run(&never_in_line), "seed {seed}, step {step}");
+            }
             let mut reply = reply.as_slice();
             for (entry, &(op, times, level, admitted)) in expected.iter().enumerate() {
                 in_line[entry.min(1)] += usize::from(reply[0] == 0xB2);

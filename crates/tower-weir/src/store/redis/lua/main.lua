@@ -3,7 +3,7 @@ end)() end -- of `general`
 
 -- The usual entry is worked out here, in line, at a third of the cost: a take or a charge that fits,
 -- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the
--- first 44 bytes of the value that it wrote.
+-- first 44 bytes of the value that it wrote. So is the denial of such a take, if it is in no group.
 --
 -- A group first has a trial, with no writes. If all of its entries are usual, they are run again one
 -- by one. Should a key then turn out to be of another type, `run` takes over, and the rest still fit.
@@ -57,6 +57,7 @@ while index <= count do
   elseif is_plain and (value and #value >= 44 or not value and has_no_old_keys) then
     local used, credit, at, made, kept_ms = 0, 0, now, now, 0
     local ends_ms, tail, turn
+    local used_before, credit_before -- as of now, if the count is a usual one
     is_usual = true
     if value then
       local kind, stored_terms, bytes
@@ -73,7 +74,10 @@ while index <= count do
       local missing = used * period - credit -- in 1 / period tokens
       is_usual = is_usual and missing < 2 ^ 51 and credit < period
       missing = missing - (now - at) * rate
-      missing = (missing > 0 and missing or 0) + cost * times * period
+      missing = missing > 0 and missing or 0
+      credit_before = -missing % period
+      used_before = is_usual and (missing + credit_before) / period
+      missing = missing + cost * times * period
       is_usual = is_usual and missing <= burst * period and missing < 2 ^ 51
       if flags >= 32 and is_usual then
         turn, next_position = read_turn(input, after, keys[index], now, rate, period, burst, cost)
@@ -92,7 +96,8 @@ while index <= count do
         next_position = next_position + skipped
       end
       is_usual = is_usual and used <= rate and start <= now and now < ends
-      used = (at < start and 0 or used) + cost * times
+      if at < start then used = 0 end
+      used_before, credit_before, used = is_usual and used, 0, used + cost * times
       ends_ms = ends + 999
       ends_ms = (ends_ms - ends_ms % 1000) / 1000
       if credit > ends_ms then ends_ms = credit end
@@ -138,6 +143,9 @@ while index <= count do
         if turn.record then turn.record(cost * times, times) end
         reply = reply .. pack('<d', math.ceil(turn.floor - credit / period))
       end
+    elseif action == 0 and flags < 4 and not (is_trial or has_more)
+      and used_before and used_before > 0 and used_before + cost > burst then
+      reply = pack('<BHddddddd', 0, 0, used_before, credit_before, now, rate, at, made, 0) -- as `reply_for` does
     end
   end
 
