@@ -14,6 +14,7 @@ mod plain;
 mod replay;
 mod report;
 mod running;
+mod script;
 mod share_cost;
 mod sharing;
 mod store;
@@ -69,6 +70,7 @@ enum Work {
     Latency,
     Distance,
     OpenLoop,
+    Script,
     Layer,
     Networks,
     Lists,
@@ -124,6 +126,7 @@ async fn main() -> Result<()> {
                 store::three_identities(plan, &mut report).await
             }
             Work::OpenLoop => store::open_loop(plan, &mut report).await,
+            Work::Script => script::measure(plan, &mut report).await,
             Work::Latency => store::one_at_a_time(plan, &mut report).await,
             Work::Layer => layer::against_governor(plan, &mut report).await,
             Work::Networks => layer::many_networks(plan, &mut report).await,

@@ -62,6 +62,8 @@ struct Finding {
 pub(crate) struct Report {
     pub(crate) comparisons: Vec<Comparison>,
     findings: Vec<Finding>,
+    /// Of what has no target.
+    pub(crate) tables: Vec<String>,
 }
 
 impl Report {
@@ -132,6 +134,6 @@ impl fmt::Display for Report {
                 writeln!(f, "| {work} | {name} | {rate:.1} k | {p50} | {p99} | {cpu} |")?;
             }
         }
-        Ok(())
+        self.tables.iter().try_for_each(|table| write!(f, "\n{table}"))
     }
 }
