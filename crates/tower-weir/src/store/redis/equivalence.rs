@@ -176,25 +176,27 @@ fn run_in_rust(
 
 #[test]
 fn the_script_and_the_rust_arithmetic_agree_on_random_histories() {
-    let [first, later] = compare(any_quota, |rng, _| 57 * YEAR + rng.u64(..YEAR));
-    assert!(first > 1_000 && later > 500, "{first}, {later}");
+    let [first, later, denied] = compare(any_quota, |rng, _| 57 * YEAR + rng.u64(..YEAR));
+    assert!(first > 1_000 && later > 500 && denied > 100, "{first}, {later}, {denied}");
 }
 
 #[test]
 fn they_agree_on_calendars_across_month_ends_leap_days_and_clock_changes() {
-    let [first, later] = compare(any_calendar, any_eve);
-    assert!(first > 500 && later > 200, "{first}, {later}");
+    let [first, later, denied] = compare(any_calendar, any_eve);
+    assert!(first > 500 && later > 200 && denied > 100, "{first}, {later}, {denied}");
 }
 
-/// Gives how many entries the script worked out in line: at the start of a run, and behind others.
-fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> u64) -> [usize; 2] {
+/// Gives how many entries the script admitted in line, at the start of a run and behind others, and
+/// in how many runs it denied one there.
+fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> u64) -> [usize; 3] {
     let server = Server::start();
     let load = |source: &str| server.query(&["SCRIPT", "LOAD", &format!("{FAKE_CLOCK}{source}")]);
     let sha: String = load(script::SOURCE);
     let never_in_line: String = load(&script::SOURCE.replace("action <= 1 and", "false and"));
-    assert_ne!(sha, never_in_line);
+    let marking: String = load(&script::SOURCE.replace("0, 0, used_before", "1, 0, used_before"));
+    assert!(sha != never_in_line && sha != marking);
     let mut connection = server.connection().unwrap();
-    let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, [0; 2]);
+    let (mut admitted_groups, mut denied_groups, mut in_line) = (0, 0, [0; 3]);
     for seed in 0..500 {
         let rng = &mut Rng::with_seed(seed);
         let key = |index: usize| format!("{seed}:{index}~2");
@@ -243,7 +245,9 @@ fn compare(any_quota: fn(&mut Rng) -> Quota, any_start: fn(&mut Rng, &Quota) -> 
             let reply = run(&sha);
             if expected.iter().all(|(.., admitted)| *admitted == 0) {
                 // Denials can be repeated, and say more than the level.
-                assert_eq!(run(&sha), run(&never_in_line), "seed {seed}, step {step}");
+                let again = run(&sha);
+                assert_eq!(again, run(&never_in_line), "seed {seed}, step {step}");
+                in_line[2] += usize::from(again != run(&marking));
             }
             let mut reply = reply.as_slice();
             for (entry, &(op, times, level, admitted)) in expected.iter().enumerate() {

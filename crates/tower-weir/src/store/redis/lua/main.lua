@@ -3,7 +3,7 @@ end)() end -- of `general`
 
 -- The usual entry is worked out here, in line, at a third of the cost: a take or a charge that fits,
 -- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the
--- first 44 bytes of the value that it wrote. So is the denial of such a take, if it is in no group.
+-- first 44 bytes of the value that it wrote. Such a take that is in no group is also denied here.
 --
 -- A group first has a trial, with no writes. If all of its entries are usual, they are run again one
 -- by one. Should a key then turn out to be of another type, `run` takes over, and the rest still fit.
@@ -97,7 +97,8 @@ while index <= count do
       end
       is_usual = is_usual and used <= rate and start <= now and now < ends
       if at < start then used = 0 end
-      used_before, credit_before, used = is_usual and used, 0, used + cost * times
+      used_before, credit_before = is_usual and credit >= now_ms and used, 0
+      used = used + cost * times
       ends_ms = ends + 999
       ends_ms = (ends_ms - ends_ms % 1000) / 1000
       if credit > ends_ms then ends_ms = credit end
