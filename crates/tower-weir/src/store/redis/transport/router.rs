@@ -158,7 +158,7 @@ impl<C: Call> Router<C> {
     /// Once this run has stopped, the flag is the next one's.
     fn note_routes(&self, routes: &Routes<C>) {
         if !self.is_stopped() {
-            self.is_all_up.store(routes.are_all_up(), Relaxed);
+            self.is_all_up.store(routes.is_whole(), Relaxed);
         }
     }
 

@@ -79,12 +79,6 @@ impl<C: Call> Routes<C> {
         self.slots.iter().filter(|node| **node == UNSERVED).count()
     }
 
-    pub(super) fn are_all_up(&self) -> bool {
-        !self.nodes.is_empty()
-            && !self.nodes.iter().any(|node| node.is_down())
-            && self.unserved() == 0
-    }
-
     /// `error`, with the caveat if there is one.
     pub(super) fn explain(&self, error: StoreError) -> StoreError {
         match &self.caveat {
