@@ -1,7 +1,7 @@
 //! Whatever sends decisions to the fallback shows in the health, the log and the metrics.
 
 use metrics_exporter_prometheus::PrometheusBuilder;
-use tower_weir::{Source, StoreError, operations::NodeHealth};
+use tower_weir::{Bucket, Fallback, Source, StoreError, operations::NodeHealth};
 use weir_testkit::{Cluster, Fault, Links, Log, Server, eventually, wait_until};
 
 use crate::support::*;
@@ -46,6 +46,9 @@ async fn a_slot_with_no_primary_is_unhealthy_with_the_cause_until_it_has_one() {
     assert_eq!(health.nodes().iter().filter(|node| node.is_up()).count(), 3);
     assert_eq!(log.count("WARN"), 1, "{}", log.text());
     assert!(recorder.handle().render().contains(&errors_of("clusterdown")));
+    let strict = Bucket::new("strict", orphan.identity(), stock(5)).unwrap();
+    let strict = strict.overdraft(5).fallback(Fallback::Deny);
+    assert!(limiter.check(&strict, 1).await.is_unavailable(), "nothing is overdrawn there");
 
     cluster.nodes[shard].run(&format!("CLUSTER ADDSLOTS {slot}"));
     cluster.wait_until_ok();

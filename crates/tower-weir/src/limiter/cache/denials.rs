@@ -122,9 +122,28 @@ mod tests {
     use super::*;
     use crate::{
         bucket::{Quota, Skew},
-        limiter::cache::last_seen::tests::seeing,
-        store::{ClientIds, Name},
+        limiter::cache::{
+            last_seen::tests::{answered, seeing},
+            table::Cache,
+        },
+        store::{ClientIds, Digest, Name},
     };
+
+    #[test]
+    fn a_denial_is_found_for_as_long_as_it_is_trusted() {
+        let (cache, name) = (Cache::new(100), Name::unchecked("api"));
+        let id = ClientIds::keyed(1, 2).of(b"client").bucket(&name);
+        let (op, now) = (Op::take(Quota::per_day(1), 1), Timestamp(1 << 50));
+        let (answer, received) = answered(Level::empty(&op.quota, now + Micros::HOUR), 0, now);
+        let is_known =
+            |age| matches!(cache.known_denial(id, &op, now + Micros(age)), Forecast::Short(_));
+        assert!(!is_known(0));
+        cache.note_answer(id, (&Digest::FLEET, &name, &op), &answer, &received);
+        assert!(is_known(0) && !is_known(750_000));
+        cache.note_sent(id, &op, now + Micros(750_000), |_| Some(0));
+        assert!(is_known(999_999), "one call renews it");
+        assert!(!is_known(1_000_000));
+    }
 
     #[test]
     fn a_copy_forecasts_what_the_bucket_does() {

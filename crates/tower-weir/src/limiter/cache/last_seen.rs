@@ -191,6 +191,11 @@ pub(super) mod tests {
         admitted: u16,
         now: Timestamp,
     ) {
+        let (answer, received) = answered(level, admitted, now);
+        seen.note_answer(op, &answer, Count::new(&level, &op.quota, None), &received);
+    }
+
+    pub(crate) fn answered(level: Level, admitted: u16, now: Timestamp) -> (Answer, Received) {
         let (written, made) = (level.at, level.at);
         let answer = Answer {
             level,
@@ -205,7 +210,7 @@ pub(super) mod tests {
         };
         let received =
             Received { at: now, round_trip: Micros(500), asked: 1, in_time: 1, connection: 0 };
-        seen.note_answer(op, &answer, Count::new(&level, &op.quota, None), &received);
+        (answer, received)
     }
 
     fn denied_by_redis(op: &Op) -> LastSeen {
