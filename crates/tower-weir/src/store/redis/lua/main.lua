@@ -3,7 +3,8 @@ end)() end -- of `general`
 
 -- The usual entry is worked out here, in line, at a third of the cost: a take or a charge that fits,
 -- with small numbers, on a bucket whose first count has its schedule and rate. Its reply is the
--- first 44 bytes of the value that it wrote. Such a take that is in no group is also denied here.
+-- first 44 bytes of the value that it wrote.
+-- A take that would be usual but does not fit is denied here too, unless it is in a group or in turn.
 --
 -- A group first has a trial, with no writes. If all of its entries are usual, they are run again one
 -- by one. Should a key then turn out to be of another type, `run` takes over, and the rest still fit.

@@ -1,6 +1,8 @@
 -- What each action does to a bucket. bucket/op.rs and stored.rs are the same in Rust.
 
 local TAKE, CHARGE, REPORT, REFUND, PAUSE, RESUME, RESET, RESTORE, RECOUNT = 0, 1, 3, 4, 5, 6, 7, 8, 10
+local ARGUMENTS = { [REPORT] = '<dddd', [REFUND] = '<dd', [PAUSE] = '<dd', [RECOUNT] = '<d',
+  [RESTORE] = '<dddddddddddd' }
 local FOREIGN, LATER_FORMAT = 2, 32 -- notes in the reply
 
 local function has(flags, flag) return flags % (2 * flag) >= flag end
@@ -270,10 +272,11 @@ local function run(index, position, times)
     local reply, after = run_place(op, position)
     return reply, index, after
   end
-  local layout = (action == REFUND or action == PAUSE) and '<dd' or action == REPORT and '<dddd'
-    or action == RECOUNT and '<d' or action == RESTORE and '<dddddddddddd'
-  local arguments = layout and { unpack_from(layout, input, position) } or {}
-  position = table.remove(arguments) or position
+  local arguments = {}
+  if ARGUMENTS[action] then
+    arguments = { unpack_from(ARGUMENTS[action], input, position) }
+    position = table.remove(arguments)
+  end
 
   local value = values[index]
   if has(flags, REREAD) then value = call('MGET', op.key)[1] end
